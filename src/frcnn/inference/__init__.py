@@ -1,0 +1,1 @@
+"""Running and scoring a trained detector."""

@@ -1,0 +1,1 @@
+"""Batched, fixed-shape operations on boxes. The only code that picks a kernel."""

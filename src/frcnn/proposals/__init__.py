@@ -1,0 +1,1 @@
+"""Region proposals that do not come from a network."""

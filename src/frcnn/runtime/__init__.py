@@ -1,0 +1,1 @@
+"""Devices, compilation and model files."""
