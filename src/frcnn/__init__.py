@@ -1,0 +1,49 @@
+"""Fast R-CNN and Faster R-CNN. Names are imported on first use, so that starting up is quick."""
+
+import os
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from frcnn.errors import FrcnnError
+
+for _switch in (
+    "HF_HUB_DISABLE_TELEMETRY",
+    "NNCF_CI",
+    "OPENVINO_TELEMETRY_OPTOUT",
+    "ORT_DISABLE_TELEMETRY",
+):
+    os.environ.setdefault(_switch, "1")
+
+if TYPE_CHECKING:
+    from frcnn.data.dataset import load_dataset as load_dataset
+    from frcnn.detections import Detections as Detections
+    from frcnn.inference.detector import Detector as Detector
+    from frcnn.inference.evaluate import evaluate as evaluate
+    from frcnn.inference.loading import from_torchvision as from_torchvision
+    from frcnn.inference.loading import load as load
+    from frcnn.media.draw import draw as draw
+    from frcnn.proposals.search import selective_search as selective_search
+    from frcnn.training.train import train as train
+
+_HOMES = {
+    "Detections": "detections",
+    "Detector": "inference.detector",
+    "draw": "media.draw",
+    "evaluate": "inference.evaluate",
+    "from_torchvision": "inference.loading",
+    "load": "inference.loading",
+    "load_dataset": "data.dataset",
+    "selective_search": "proposals.search",
+    "train": "training.train",
+}
+__all__ = ["FrcnnError", *_HOMES]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'frcnn' has no attribute {name!r}")
+    return getattr(import_module(f"frcnn.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

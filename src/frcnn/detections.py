@@ -35,10 +35,11 @@ class Detections:
             self, boxes=self.boxes[rows], scores=self.scores[rows], labels=self.labels[rows]
         )
 
-    def to_records(self) -> list[dict[str, Any]]:
-        """Each object as plain `name`, `score` and `box` values, ready for JSON."""
+    def to_dict(self) -> dict[str, Any]:
+        """The image's size and each object's `name`, `score` and `box`, ready for JSON."""
         rows = zip(self.names.tolist(), self.scores.tolist(), self.boxes.tolist(), strict=True)
-        return [
+        objects = [
             {"name": name, "score": round(score, 5), "box": [round(edge, 2) for edge in box]}
             for name, score, box in rows
         ]
+        return {"width": self.width, "height": self.height, "detections": objects}

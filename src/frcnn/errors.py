@@ -1,5 +1,8 @@
 """The errors that frcnn raises on purpose."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class FrcnnError(Exception):
     """Something the user can put right. The message is one line that names the cause and fix."""
@@ -19,3 +22,18 @@ class ModelError(FrcnnError):
 
 class SettingsError(FrcnnError):
     """An option is out of range, or options contradict each other."""
+
+
+class NoLabelsError(DataError):
+    """A folder or file holds no labels in any known format."""
+
+
+@contextmanager
+def needs_extra(name: str) -> Iterator[None]:
+    """Around the import of an optional library: say how to install it if it is missing."""
+    try:
+        yield
+    except ImportError as error:
+        raise FrcnnError(
+            f'This needs the {name} extra. In frcnn\'s source folder, run: pip install ".[{name}]"'
+        ) from error

@@ -4,6 +4,7 @@ import os
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 
 from frcnn.errors import FrcnnError
@@ -24,3 +25,23 @@ def atomic_path(path: Path) -> Iterator[Path]:
             scratch.unlink(missing_ok=True)
     except OSError as error:
         raise FrcnnError(f"Cannot write {path}: {error.strerror or error}.") from error
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic_path(path) as scratch:
+        scratch.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
+
+
+def numbered(path: Path) -> Iterator[Path]:
+    """`path`, then the same name with -2, -3 and so on."""
+    yield path
+    yield from (path.with_stem(f"{path.stem}-{number}") for number in count(2))
+
+
+def check_output(output: Path, overwrite: bool, *inputs: str | os.PathLike[str] | None) -> None:
+    """Refuse to write into or over an input, or over anything else unasked."""
+    for source in map(Path, filter(None, inputs)):
+        if output.resolve().is_relative_to(source.resolve()):
+            raise FrcnnError(f"{output} would change the input {source}. Write somewhere else.")
+    if output.exists() and not overwrite:
+        raise FrcnnError(f"{output} already exists. Choose another name, or pass --overwrite.")

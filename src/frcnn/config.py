@@ -1,0 +1,247 @@
+"""Every setting, declared once for model files, TOML files, flags and help."""
+
+import math
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, TypeVar
+
+import msgspec
+from msgspec import Meta
+
+from frcnn.errors import SettingsError
+
+Count = Annotated[int, Meta(ge=1, le=100_000)]
+Width = Annotated[int, Meta(ge=1, le=8192)]
+Depth = Annotated[int, Meta(ge=0, le=8)]
+Side = Annotated[int, Meta(ge=32, le=16_384)]
+Fraction = Annotated[float, Meta(ge=0, le=1)]
+Positive = Annotated[float, Meta(gt=0, le=1e6)]
+Weight = Annotated[float, Meta(ge=0, le=1e6)]
+SearchMode = Literal["single", "fast", "quality"]
+
+
+class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """A frozen group of settings. Change one with `override`, which validates."""
+
+
+class InputConfig(Settings, frozen=True):
+    short_side: Side = 600
+    long_side: Side = 1000
+    pad_multiple: Annotated[int, Meta(ge=1, le=256)] = 32
+    resize: Literal["antialias", "bilinear"] = "antialias"
+    """`bilinear` is torchvision's way: a full-size decode, floored sizes and no antialiasing."""
+    mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
+    std: tuple[Positive, Positive, Positive] = (0.229, 0.224, 0.225)
+    tile: Side | None = None
+    """Cut larger images into overlapping squares of this side."""
+
+    def resized(self, width: int, height: int) -> tuple[int, int]:
+        """The width and height at which the network sees an image."""
+        scale = min(self.short_side / min(width, height), self.long_side / max(width, height))
+        whole = math.floor if self.resize == "bilinear" else round
+        return max(whole(width * scale), 1), max(whole(height * scale), 1)
+
+    def padded(self, side: int) -> int:
+        """A resized side with its padding. No trunk can take less than 64 pixels."""
+        return math.ceil(max(side, 64) / self.pad_multiple) * self.pad_multiple
+
+
+class BackboneConfig(Settings, frozen=True):
+    name: Annotated[str, Meta(pattern=r"^[\w.-]+$")] = "resnet50.a1_in1k"
+    """A timm model, or the papers' `zf`, `vggm` or `vgg16`."""
+    levels: Annotated[int, Meta(ge=1, le=6)] = 4
+    """How many feature maps to use, counted from the coarsest."""
+    norm_eps: Fraction | None = None
+
+
+class PyramidConfig(Settings, frozen=True):
+    channels: Width = 256
+    smooth: bool = True
+    """A 3×3 convolution after each merge."""
+    norm: bool = False
+    extra_level: bool = True
+    """Give the RPN one more level, subsampled from the coarsest."""
+
+
+class Sampling(Settings, frozen=True):
+    """How candidates are labelled by their overlap with objects, and drawn for a loss."""
+
+    count: Count
+    positive_fraction: Fraction
+    positive_iou: Fraction
+    negative_iou: tuple[Fraction, Fraction]
+    """Background is the half-open band between these two overlaps."""
+
+
+class BoxLoss(Settings, frozen=True):
+    kind: Literal["smooth_l1", "giou"] = "smooth_l1"
+    beta: Weight = 1 / 9
+    weight: Weight = 1.0
+    """The papers' λ."""
+
+
+class RpnConfig(Settings, frozen=True):
+    anchor_sizes: tuple[tuple[Positive, ...], ...] = ((32,), (64,), (128,), (256,), (512,))
+    """For each level, the square roots of its anchors' areas."""
+    anchor_ratios: tuple[Positive, ...] = (0.5, 1.0, 2.0)
+    """Height over width."""
+    anchor_style: Literal["exact", "paper", "torchvision"] = "exact"
+    channels: Width = 256
+    convs: Annotated[int, Meta(ge=1, le=8)] = 1
+    softmax: bool = False
+    """Two scores for each anchor, as in the paper, instead of one."""
+    ignore_border: bool = False
+    """Leave anchors that cross the image's edge out of the loss."""
+    sampling: Sampling = Sampling(256, 0.5, 0.7, (0.0, 0.3))
+    box_loss: BoxLoss = BoxLoss()
+    train_top: tuple[Count, Count] = (2000, 2000)
+    """Proposals kept before NMS (for each level) and after it, in training."""
+    test_top: tuple[Count, Count] = (1000, 1000)
+    nms_iou: Fraction = 0.7
+    min_score: Fraction = 0.0
+    min_side: Weight = 1e-3
+    filter_first: bool = False
+    """Drop small boxes before the top-N, as the paper does, at the cost of decoding them all."""
+
+
+class SearchConfig(Settings, frozen=True):
+    """Selective search, which supplies the proposals when there is no RPN."""
+
+    mode: SearchMode = "fast"
+    count: Count = 2000
+
+
+class HeadConfig(Settings, frozen=True):
+    pooling: Literal["align", "align_legacy", "max"] = "align"
+    """`align_legacy` lacks the half-cell shift, as in torchvision. `max` is RoI max pooling."""
+    grid: tuple[Annotated[int, Meta(ge=1, le=32)], Annotated[int, Meta(ge=1, le=32)]] = (7, 7)
+    """Rows and columns."""
+    samples: Annotated[int, Meta(ge=1, le=8)] = 2
+    canonical_size: Positive = 224
+    """Boxes of this size pool from the stride-16 level."""
+    convs: Depth = 0
+    widths: tuple[Width, ...] = (1024, 1024)
+    """The fully connected layers: fc6 and fc7."""
+    ranks: tuple[Width, ...] = ()
+    """Each of those layers' rank after truncated SVD."""
+    dropout: Fraction = 0.0
+    offset_std: tuple[Positive, Positive, Positive, Positive] = (0.1, 0.1, 0.2, 0.2)
+    measure_offsets: bool = False
+    """Replace `offset_std` by each class's mean and spread in the training set, as Fast R-CNN."""
+    cascade_ious: tuple[Fraction, ...] = ()
+    """A further head for each of these foreground thresholds."""
+    sampling: Sampling = Sampling(512, 0.25, 0.5, (0.0, 0.5))
+    box_loss: BoxLoss = BoxLoss()
+    iou_aware: bool = False
+    """Teach a region's score to be the overlap that its regressed box reaches."""
+    min_score: Fraction = 0.05
+    """The lowest score that counts in evaluation."""
+    min_side: Weight = 1e-2
+    nms_iou: Fraction = 0.5
+    max_detections: Count = 100
+
+    def __post_init__(self) -> None:
+        if not self.widths or len(self.ranks) not in (0, len(self.widths)):
+            raise ValueError("a head needs a width, and either no ranks or one for each width")
+
+
+class Config(Settings, frozen=True):
+    """What a model is. With a pyramid of None it has one map; with an RPN of None it is Fast."""
+
+    input: InputConfig = InputConfig()
+    backbone: BackboneConfig = BackboneConfig()
+    pyramid: PyramidConfig | None = PyramidConfig()
+    rpn: RpnConfig | None = RpnConfig()
+    search: SearchConfig = SearchConfig()
+    head: HeadConfig = HeadConfig()
+    min_score: Fraction = 0.5
+    """The threshold that detection uses when it is given none."""
+
+    def __post_init__(self) -> None:
+        if self.pyramid is None and self.backbone.levels != 1:
+            raise ValueError("a model without a pyramid needs backbone.levels = 1")
+        if self.rpn is None:
+            return
+        levels = self.backbone.levels + bool(self.pyramid and self.pyramid.extra_level)
+        counts = {len(sizes) * len(self.rpn.anchor_ratios) for sizes in self.rpn.anchor_sizes}
+        if len(self.rpn.anchor_sizes) != levels or len(counts) != 1 or 0 in counts:
+            raise ValueError(f"rpn.anchor_sizes needs {levels} equally long lists, one a level")
+
+
+def _flag(help: str, **limits: Any) -> Meta:
+    """Mark a recipe field as a command-line flag."""
+    return Meta(description=help, **limits)
+
+
+class Recipe(Settings, frozen=True):
+    """How a model is trained."""
+
+    epochs: Annotated[int, _flag("passes over the data, per step if alternating", ge=1)] | None = (
+        None
+    )
+    minutes: Annotated[float, _flag("finish the schedule within this time", gt=0)] | None = None
+    batch_size: Annotated[int, _flag("images per step and process", ge=1, le=1024)] = 8
+    accumulate: Annotated[int, _flag("batches per weight update", ge=1, le=1024)] = 1
+    learning_rate: Annotated[float, _flag("the peak rate", gt=0, le=100)] = 2e-4
+    seed: Annotated[int, _flag("seeds weights, order and augmentation", ge=0, lt=2**32)] = 0
+    schedule: Annotated[Literal["joint", "alternating"], _flag("joint, or the four steps")] = (
+        "joint"
+    )
+    patience: Annotated[int, _flag("stop after this many scores without gain", ge=1)] | None = None
+    validate_every: Annotated[int, _flag("epochs between validations", ge=1)] = 1
+    optimiser: Literal["adamw", "sgd"] = "adamw"
+    weight_decay: Weight = 0.05
+    backbone_rate: Weight = 1.0
+    """The backbone's rate, as a multiple of `learning_rate`."""
+    bias_rate: Weight = 1.0
+    decay_biases: bool = False
+    warmup: Fraction = 0.05
+    drop_at: Fraction | None = None
+    """Divide the rate by ten at this share of the schedule, instead of the cosine decay."""
+    clip_norm: Positive = 10.0
+    average: bool = True
+    """Validate and save a moving average of the weights."""
+    frozen_stride: Annotated[int, Meta(ge=0)] = 4
+    """Pretrained backbone layers up to this stride do not train."""
+    flip: bool = True
+    scale_jitter: tuple[Positive, Positive] = (0.65, 1.4)
+    crop: Annotated[float, Meta(gt=0, le=1)] = 1.0
+    """The training canvas's sides, as a share of the resized image's."""
+    colour_jitter: Fraction = 0.25
+    fit_data: bool = True
+    """Choose anchors and proposal and detection limits from the training set."""
+
+
+class Preset(Settings, frozen=True):
+    """A model with its recipe: the shape of a TOML settings file."""
+
+    model: Config = Config()
+    recipe: Recipe = Recipe()
+
+
+S = TypeVar("S", bound=Settings)
+
+
+def override(settings: S, changes: Mapping[str, Any]) -> S:
+    """A validated copy of `settings` with the nested `changes` applied."""
+
+    def merge(old: Any, new: Any) -> Any:
+        if isinstance(old, dict) and isinstance(new, Mapping):
+            return old | {key: merge(old.get(key), value) for key, value in new.items()}
+        return new
+
+    try:
+        merged = merge(msgspec.to_builtins(settings), changes)
+        return msgspec.convert(merged, type(settings), strict=False)
+    except msgspec.ValidationError as error:
+        raise SettingsError(f"Bad setting: {str(error).replace('$.', '')}.") from error
+
+
+def differences(old: Any, new: Any, name: str = "") -> list[str]:
+    """Describe each setting that differs between two groups of the same kind."""
+    if isinstance(old, Settings) and isinstance(new, Settings):
+        return [
+            line
+            for field in old.__struct_fields__
+            for line in differences(getattr(old, field), getattr(new, field), f"{name}.{field}")
+        ]
+    return [] if old == new else [f"{name[1:]} was {old} and is now {new}"]

@@ -1,0 +1,34 @@
+"""The tensor records. Every shape is fixed, and `valid` alone marks padding.
+
+B images, N boxes, G labelled objects. Boxes are continuous float32 x1, y1, x2, y2.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+
+class PaddedBoxes(NamedTuple):
+    boxes: Tensor  # [B, N, 4]
+    scores: Tensor  # [B, N]
+    labels: Tensor  # [B, N]
+    valid: Tensor  # [B, N]
+
+    @staticmethod
+    def unscored(boxes: Tensor, valid: Tensor) -> "PaddedBoxes":
+        return PaddedBoxes(boxes, valid.float(), torch.zeros_like(valid, dtype=torch.int64), valid)
+
+
+class Targets(NamedTuple):
+    boxes: Tensor  # [B, G, 4]
+    labels: Tensor  # [B, G]
+    ignore: Tensor  # [B, G], crowd and difficult regions
+    valid: Tensor  # [B, G]
+
+
+class Batch(NamedTuple):
+    images: Tensor  # [B, H, W, 3] uint8, each in the top left corner
+    sizes: Tensor  # [B, 2] float32, the true width and height
+    targets: Targets
+    proposals: PaddedBoxes | None = None
