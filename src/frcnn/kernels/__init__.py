@@ -1,1 +1,1 @@
-"""NMS and RoI pooling: Numba for the CPU, Triton for CUDA, plain tensors for the rest."""
+"""Kernels for NMS, RoI pooling and convolution: Numba for the CPU, Triton for CUDA."""

@@ -1,0 +1,124 @@
+"""The two kinds of convolution that Numba does faster than torch's CPU library.
+
+Winograd's F(4×4, 3×3) turns a 3×3 convolution into 36 matrix products with a quarter of the
+multiplications; its two transforms are here. So is the gradient of a depthwise convolution.
+Maps are [B, H, W, C].
+"""
+
+import numpy as np
+from numba import njit, prange
+
+_2, _4, _5, _8 = np.float32(2), np.float32(4), np.float32(5), np.float32(8)
+
+WINOGRAD_FILTER = (
+    np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
+)
+"""G, which takes a 3×3 filter g to its 6×6 form G g Gᵀ."""
+
+
+@njit(cache=True, fastmath={"contract"})
+def _spread(d: np.ndarray, out: np.ndarray) -> None:
+    """out = Bᵀ d, for six rows of channels."""
+    d0, d1, d2, d3, d4, d5 = d[0], d[1], d[2], d[3], d[4], d[5]
+    o0, o1, o2, o3, o4, o5 = out[0], out[1], out[2], out[3], out[4], out[5]
+    for c in range(len(d0)):
+        o0[c] = _4 * d0[c] - _5 * d2[c] + d4[c]
+    for c in range(len(d0)):
+        even, odd = d4[c] - _4 * d2[c], d3[c] - _4 * d1[c]
+        o1[c], o2[c] = even + odd, even - odd
+    for c in range(len(d0)):
+        even, odd = d4[c] - d2[c], _2 * (d3[c] - d1[c])
+        o3[c], o4[c] = even + odd, even - odd
+    for c in range(len(d0)):
+        o5[c] = _4 * d1[c] - _5 * d3[c] + d5[c]
+
+
+@njit(cache=True, fastmath={"contract"})
+def _collect(m: np.ndarray, out: np.ndarray) -> None:
+    """out = Aᵀ m, from six rows of channels to four."""
+    m0, m1, m2, m3, m4, m5 = m[0], m[1], m[2], m[3], m[4], m[5]
+    o0, o1, o2, o3 = out[0], out[1], out[2], out[3]
+    for c in range(len(m0)):
+        near, far = m1[c] + m2[c], m3[c] + m4[c]
+        o0[c], o2[c] = m0[c] + near + far, near + _4 * far
+    for c in range(len(m0)):
+        near, far = m1[c] - m2[c], m3[c] - m4[c]
+        o1[c], o3[c] = near + _2 * far, near + _8 * far + m5[c]
+
+
+@njit(cache=True, inline="always")
+def _corner(tile: int, height: int, width: int) -> tuple[int, int, int]:
+    """The image, top row and left column of a 4×4 output tile."""
+    across, down = (width + 3) // 4, (height + 3) // 4
+    return tile // (across * down), tile // across % down * 4, tile % across * 4
+
+
+@njit(cache=True, parallel=True, nogil=True)
+def to_tiles(maps: np.ndarray, first: int, tiles: np.ndarray) -> None:
+    """Transform the zero-padded 6×6 input tiles from number `first` into `tiles` [T, 6, 6, C]."""
+    _, height, width, channels = maps.shape
+    for t in prange(len(tiles)):
+        b, top, left = _corner(first + np.int64(t), height, width)
+        patch = np.empty((6, 6, channels), np.float32)
+        half = np.empty((6, 6, channels), np.float32)
+        for i in range(6):
+            for j in range(6):
+                y, x = top + i - 1, left + j - 1
+                cell = patch[i, j]
+                if 0 <= y < height and 0 <= x < width:
+                    source = maps[b, y, x]
+                    for c in range(channels):
+                        cell[c] = source[c]
+                else:
+                    cell[:] = 0
+        _spread(patch.reshape(6, -1), half.reshape(6, -1))
+        for i in range(6):
+            _spread(half[i], tiles[t, i])
+
+
+@njit(cache=True, parallel=True, nogil=True)
+def from_tiles(
+    tiles: np.ndarray, first: int, bias: np.ndarray, floor: float, maps: np.ndarray
+) -> None:
+    """Transform `tiles` [T, 6, 6, C] back into `maps`, adding `bias` and clamping at `floor`."""
+    _, height, width, channels = maps.shape
+    lowest = np.float32(floor)
+    for t in prange(len(tiles)):
+        b, top, left = _corner(first + np.int64(t), height, width)
+        half = np.empty((4, 6, channels), np.float32)
+        patch = np.empty((4, channels), np.float32)
+        _collect(tiles[t].reshape(6, -1), half.reshape(4, -1))
+        for i in range(min(4, height - top)):
+            _collect(half[i], patch)
+            for j in range(min(4, width - left)):
+                source, cell = patch[j], maps[b, top + i, left + j]
+                for c in range(channels):
+                    cell[c] = max(source[c] + bias[c], lowest)
+
+
+@njit(cache=True, parallel=True, nogil=True, fastmath={"contract"})
+def depthwise_backward(
+    maps: np.ndarray,
+    filters: np.ndarray,
+    upstream: np.ndarray,
+    stride: int,
+    map_gradient: np.ndarray,
+    filter_gradient: np.ndarray,
+) -> None:
+    """Gradients of a centred convolution by `filters` [K, K, C]; the filters' are per image."""
+    batch, height, width, channels = maps.shape
+    size = len(filters)
+    for b in prange(batch):
+        map_gradient[b] = 0
+        filter_gradient[b] = 0
+        for row in range(upstream.shape[1]):
+            top = row * stride - size // 2
+            for i in range(max(-top, 0), min(size, height - top)):
+                for column in range(upstream.shape[2]):
+                    left = column * stride - size // 2
+                    for j in range(max(-left, 0), min(size, width - left)):
+                        y, x = top + i, left + j
+                        for c in range(channels):
+                            up = upstream[b, row, column, c]
+                            map_gradient[b, y, x, c] += up * filters[i, j, c]
+                            filter_gradient[b, i, j, c] += up * maps[b, y, x, c]

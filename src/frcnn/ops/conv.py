@@ -1,0 +1,39 @@
+"""Convolution, by the fastest route that the device has."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from frcnn.ops.dispatch import is_eager_cpu, kernels_for
+
+
+class _Depthwise(torch.autograd.Function):
+    """A centred depthwise convolution whose backward pass is our own."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, stride: int) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        ctx.stride = stride
+        return F.conv2d(x, weight, bias, stride, weight.shape[2] // 2, groups=len(weight))
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+        x, weight = ctx.saved_tensors
+        of_x, of_weight = kernels_for(x).depthwise_backward(x, weight, upstream, ctx.stride)
+        return of_x, of_weight, upstream.sum((0, 2, 3)) if ctx.needs_input_grad[2] else None, None
+
+
+def _is_centred(layer: nn.Conv2d) -> bool:
+    size, stride = layer.kernel_size[0], layer.stride[0]
+    geometry = layer.kernel_size, layer.padding, layer.stride, layer.dilation
+    return geometry == ((size, size), (size // 2, size // 2), (stride, stride), (1, 1))
+
+
+def convolve(x: Tensor, layer: nn.Conv2d, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """Convolve with the geometry of `layer` and the given weights."""
+    depthwise = layer.groups == layer.in_channels == layer.out_channels
+    if depthwise and x.requires_grad and is_eager_cpu(x) and _is_centred(layer):
+        return _Depthwise.apply(x, weight, bias, layer.stride[0])
+    return F.conv2d(x, weight, bias, layer.stride, layer.padding, layer.dilation, layer.groups)

@@ -1,0 +1,60 @@
+"""Non-maximum suppression over many lists at once.
+
+B images, L lists in each (pyramid levels or classes), N boxes in each list.
+"""
+
+import torch
+from torch import Tensor
+
+from frcnn.ops.boxes import take
+from frcnn.ops.dispatch import is_eager_cpu, kernels_for
+from frcnn.padded import PaddedBoxes
+
+
+@torch.library.custom_op("frcnn::nms", mutates_args=())
+def nms(boxes: Tensor, scores: Tensor, threshold: float, limit: int) -> Tensor:
+    """Indices [L, limit] of the survivors among `boxes` [L, N, 4], best first, then -1.
+
+    A score of -inf marks an absent box. Equal scores keep their order.
+    """
+    return kernels_for(boxes).nms(boxes, scores, threshold, limit)
+
+
+@nms.register_fake
+def _(boxes: Tensor, scores: Tensor, threshold: float, limit: int) -> Tensor:
+    return boxes.new_empty((boxes.shape[0], limit), dtype=torch.int64)
+
+
+def suppress(boxes: Tensor, scores: Tensor, threshold: float, limit: int) -> PaddedBoxes:
+    """Run NMS within each list of `boxes` [B, L, N, 4], and keep each image's best `limit`.
+
+    The result's labels say which list each box came from.
+    """
+    batch, lists, length = scores.shape
+    each = min(limit, length)
+    kept = nms(boxes.flatten(0, 1), scores.flatten(0, 1), threshold, each).view(batch, lists, each)
+    index = kept.clamp(min=0)
+    survivors = scores.gather(2, index).where(kept >= 0, -torch.inf)
+    best, order = _top(survivors.flatten(1), min(limit, lists * each))
+    labels = order // each
+    picked = take(boxes.flatten(1, 2), labels * length + index.flatten(1).gather(1, order))
+    valid = best > -torch.inf
+    return PaddedBoxes(picked.where(valid[..., None], 0.0), best.where(valid, 0.0), labels, valid)
+
+
+def _top(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """Top-k. Saturated scores tie, and the CPU's own top-k would pick among them arbitrarily."""
+    if is_eager_cpu(scores):
+        best, order = scores.sort(dim=1, descending=True, stable=True)
+        return best[:, :count], order[:, :count]
+    return scores.topk(count)
+
+
+def trim(padded: PaddedBoxes) -> PaddedBoxes:
+    """On the CPU, where padding costs real time, drop the trailing rows that no image uses."""
+    if not is_eager_cpu(padded.valid):
+        return padded
+    used = padded.valid.any(0).nonzero()
+    # Each new length costs the head's layers a set-up, so lengths go in steps.
+    count = (int(used[-1]) if len(used) else 0) // 16 * 16 + 16
+    return PaddedBoxes(*(field[:, :count] for field in padded))

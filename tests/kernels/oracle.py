@@ -1,0 +1,63 @@
+"""Checks of a set of kernels against torchvision's operators. Run as a script, it checks Triton's."""
+
+import torch
+import torchvision
+from scenes import random_boxes
+
+
+def check_nms(kernels, seed, count, threshold, limit, device="cpu"):
+    generator = torch.Generator().manual_seed(seed)
+    boxes = random_boxes(generator, 3 * count, -20, 60).view(3, count, 4)
+    scores = torch.rand(3, count, generator=generator)
+    boxes[1], scores[1] = (boxes[1] / 8).round() * 8, (scores[1] * 4).round()  # ties and flat boxes
+    scores[0, ::3] = scores[2] = -torch.inf  # absent boxes, and an empty list
+    kept = kernels.nms(boxes.to(device), scores.to(device), threshold, limit).cpu()
+    for own_boxes, own_scores, own_kept in zip(boxes, scores, kept, strict=True):
+        present = (own_scores > -torch.inf).nonzero()[:, 0]
+        expected = present[torchvision.ops.nms(own_boxes[present], own_scores[present], threshold)]
+        assert own_kept.tolist() == (expected.tolist() + [-1] * limit)[:limit]
+
+
+def check_pool(kernels, seed, count, channels, grid, samples, device="cpu"):
+    generator = torch.Generator().manual_seed(seed)
+    # Few distinct values make ties for the maximum.
+    maps = [
+        torch.randint(-3, 4, (2, h, w, channels), generator=generator).float()
+        for h, w in ((9, 13), (5, 4))
+    ]
+    boxes = random_boxes(generator, 2 * count, -5, 16).view(2, count, 4)
+    boxes[1] = (
+        (boxes[1] * 2).round() / 2 if samples == 0 else boxes[1]
+    )  # halves, which round outwards
+    boxes[0, 0] = torch.tensor([30.0, 30, 40, 40])
+    levels = torch.randint(-1, 2, (2, count), generator=generator)
+    upstream = torch.randn(2, count, *grid, channels, generator=generator)
+
+    planar = [features.permute(0, 3, 1, 2).clone().requires_grad_() for features in maps]
+    expected = torch.zeros_like(upstream)
+    for level, features in enumerate(planar):
+        regions = [own[chosen] for own, chosen in zip(boxes, levels == level, strict=True)]
+        if samples:
+            pooled = torchvision.ops.roi_align(
+                features, [r + 0.5 for r in regions], grid, 1, samples, True
+            )
+        else:
+            pooled = torchvision.ops.roi_pool(features, regions, grid)
+        expected[levels == level] = pooled.permute(0, 2, 3, 1)
+    expected.backward(upstream)
+
+    inputs = [features.to(device) for features in maps], boxes.to(device), levels.to(device)
+    close = {"atol": 1e-4, "rtol": 1e-4, "check_device": False}
+    torch.testing.assert_close(kernels.pool(*inputs, *grid, samples), expected, **close)
+    gradients = kernels.unpool(*inputs, upstream.to(device), samples)
+    torch.testing.assert_close(gradients, [f.grad.permute(0, 2, 3, 1) for f in planar], **close)
+
+
+if __name__ == "__main__":
+    from frcnn.kernels import gpu
+
+    place = "cuda" if torch.cuda.is_available() else "cpu"
+    for case in ((0, 1, 0.47, 1), (1, 300, 0.69, 300), (2, 300, 0.31, 7)):
+        check_nms(gpu, *case, place)
+    for case in ((0, 5, 3, (2, 3), 2), (1, 3, 260, (1, 2), 1), (2, 8, 5, (3, 2), 0)):
+        check_pool(gpu, *case, place)

@@ -1,0 +1,125 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+import torchvision
+from hypothesis import given
+from hypothesis import strategies as st
+from kernels.oracle import check_nms, check_pool
+from torch.nn import functional as F
+
+from frcnn.kernels import cpu
+
+seeds = st.integers(0, 2**31)
+
+
+@given(seeds, st.integers(1, 400), st.sampled_from([0.0, 0.3, 0.5, 0.7]), st.integers(1, 400))
+def test_nms_equals_torchvision(seed, count, threshold, limit):
+    check_nms(cpu, seed, count, threshold, limit)
+
+
+@given(
+    seeds,
+    st.integers(1, 20),
+    st.sampled_from([1, 7, 130]),
+    st.tuples(*[st.integers(1, 7)] * 2),
+    st.integers(0, 3),
+)
+def test_pooling_and_its_gradient_equal_torchvision(seed, count, channels, grid, samples):
+    check_pool(cpu, seed, count, channels, grid, samples)
+
+
+def test_max_pooling_keeps_the_float32_bin_edges_of_the_original():
+    ramp, box = torch.arange(64.0).view(1, 1, 64, 1), torch.tensor([[0.0, 0, 56, 0]])
+    pooled = cpu.pool([ramp], box[None], torch.zeros(1, 1, dtype=torch.int64), 1, 7, 0)
+    expected = torchvision.ops.roi_pool(ramp.permute(0, 3, 1, 2), [box], (1, 7))
+    assert pooled.flatten().tolist() == expected.flatten().tolist()
+    assert pooled.max() == 57
+
+
+def test_no_boxes_give_empty_results():
+    maps, boxes, levels = [torch.ones(1, 4, 4, 3)], torch.zeros(1, 0, 4), torch.zeros(1, 0).long()
+    assert cpu.nms(boxes, torch.zeros(1, 0), 0.5, 2).tolist() == [[-1, -1]]
+    assert cpu.pool(maps, boxes, levels, 2, 2, 2).shape == (1, 0, 2, 2, 3)
+
+
+@given(seeds, st.integers(1, 3), st.integers(1, 70), st.integers(1, 70), st.booleans())
+def test_winograd_equals_direct_convolution(seed, batch, height, width, relu):
+    torch.manual_seed(seed)
+    x, weight, bias = torch.randn(batch, 5, height, width), torch.randn(9, 5, 3, 3), torch.randn(9)
+    expected = F.conv2d(x, weight, bias, padding=1).permute(0, 2, 3, 1)
+
+    def multiply(tiles):
+        return torch.einsum(
+            "tgi,goi->tgo", tiles.unflatten(1, (36, 5)), cpu.winograd_filters(weight)
+        )
+
+    actual = cpu.winograd(x.permute(0, 2, 3, 1), multiply, bias, relu)
+    torch.testing.assert_close(actual, expected.relu() if relu else expected, atol=3e-4, rtol=0)
+
+
+@given(seeds, st.integers(1, 9), st.integers(1, 9), st.sampled_from([3, 5, 7]), st.integers(1, 2))
+def test_depthwise_gradients_equal_autograd(seed, height, width, size, stride):
+    torch.manual_seed(seed)
+    x = torch.randn(2, 11, height, width, requires_grad=True)
+    weight = torch.randn(11, 1, size, size, requires_grad=True)
+    out = F.conv2d(x, weight, None, stride, size // 2, groups=11)
+    upstream = torch.randn_like(out)
+    expected = torch.autograd.grad(out, (x, weight), upstream)
+    actual = cpu.depthwise_backward(x, weight, upstream, stride)
+    torch.testing.assert_close(actual, expected, atol=1e-4, rtol=0)
+
+
+def test_triton_kernels_equal_torchvision(python):
+    """On the GPU if there is one, and otherwise in Triton's interpreter."""
+    pytest.importorskip("triton")
+    path = os.pathsep.join([str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH", "")])
+    python(
+        "-m",
+        "kernels.oracle",
+        PYTHONPATH=path,
+        TRITON_INTERPRET=str(int(not torch.cuda.is_available())),
+    )
+
+
+def compile_for_hopper(kernel, kinds, constants, warps):
+    from triton import compile
+    from triton.backends.compiler import GPUTarget
+    from triton.compiler import ASTSource
+
+    signature = {
+        name: "constexpr" if name in constants else kinds.get(name, "i32")
+        for name in kernel.arg_names
+    }
+    source = ASTSource(kernel, signature, constants)
+    return compile(source, GPUTarget("cuda", 90, 32), {"num_warps": warps}).asm["cubin"]
+
+
+@pytest.mark.parametrize("ones", [{}, {"length": 1, "limit": 1}])  # Triton makes a 1 a constant
+def test_triton_nms_compiles_for_sm90(ones):
+    kernel = pytest.importorskip("frcnn.kernels.gpu_nms").nms
+    kinds = {"boxes": "*fp32", "counts": "*i32", "kept": "*i32", "threshold": "fp32"}
+    assert compile_for_hopper(kernel, kinds, {"TILE": 128, **ones}, 8)
+
+
+@pytest.mark.parametrize("samples", [0, 2])
+@pytest.mark.parametrize(
+    ("backward", "dtype", "ones"),
+    [
+        (False, "*fp16", {}),
+        (True, "*bf16", {}),
+        (False, "*fp32", {"height": 1, "width": 1, "level": 1}),
+    ],
+)
+def test_triton_pooling_compiles_for_sm90(samples, backward, dtype, ones):
+    kernel = pytest.importorskip("frcnn.kernels.gpu_roi").pool
+    kinds = {
+        "features": dtype,
+        "pooled": dtype,
+        "gradient": "*fp32",
+        "boxes": "*fp32",
+        "levels": "*i64",
+    }
+    constants = {"ROWS": 7, "COLUMNS": 7, "SAMPLES": samples, "BLOCK": 256, "BACKWARD": backward}
+    assert compile_for_hopper(kernel, kinds, constants | ones, 2)
