@@ -1,15 +1,21 @@
-"""A labelled image: what every reader produces, and what training and scoring consume."""
+"""A labelled image: what every reader leads to, and what training and scoring consume."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
 from pathlib import Path
+from typing import BinaryIO
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
+
+from frcnn.data.formats.labelme import embedded_image
+from frcnn.media.image import Size, decode
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Sample:
+class Sample(msgspec.Struct, frozen=True, eq=False, gc=False):
     path: Path
+    """The image, or the LabelMe file that holds it."""
     width: int
     height: int
     boxes: NDArray[np.float32]
@@ -22,3 +28,19 @@ class Sample:
     """The image's id in its label file, else its file stem."""
     areas: NDArray[np.float32] | None = None
     """[N], where the labels state areas of their own, as COCO's masks do."""
+    upright: bool = True
+    """False if the labels were drawn on the stored pixels, without their EXIF rotation."""
+    digest: str = ""
+    """A hash of the file's content, if the image has been checked."""
+    window: tuple[int, int, int, int] | None = None
+    """For a tile: the part of the image that it stands for."""
+
+    def read(self, needed: Callable[[int, int], Size] | None = None) -> Image.Image:
+        """The pixels that the boxes refer to, possibly reduced as far as `needed` allows."""
+        if self.window:
+            return decode(image_file(self.path), upright=self.upright).image.crop(self.window)
+        return decode(image_file(self.path), needed=needed, upright=self.upright).image
+
+
+def image_file(path: Path) -> Path | BinaryIO:
+    return embedded_image(path) if path.suffix.lower() == ".json" else path

@@ -1,0 +1,72 @@
+"""Turning the objects as written into usable boxes, and naming each one that is not."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from frcnn.data.inspection import Found
+from frcnn.data.labels import OBJECT, Labels
+
+_SILENT_OVERSHOOT = 1.001  # pixels; tools disagree by one on where an image starts
+_LEAST_INSIDE = 0.5
+
+
+def clean_objects(labels: Labels, images: Sequence[Found | None]) -> np.ndarray:
+    """The usable objects, in pixels and clipped, sorted by entry."""
+    chunks = labels.objects or [np.zeros(0, OBJECT)]
+    objects = chunks[0] if len(chunks) == 1 else np.concatenate(chunks)
+    frames = np.array(
+        [(*image.scale, image.width, image.height) if image else (0, 0, 0, 0) for image in images]
+    ).reshape(-1, 4)
+    scale_x, scale_y, width, height = (column[objects["entry"]] for column in frames.T)
+    x1, y1, x2, y2 = objects["box"].T
+    relative = np.array([entry.relative for entry in labels.entries], bool)[objects["entry"]]
+
+    with np.errstate(all="ignore"):
+        as_pixels = relative & (np.maximum(x2, y2) > 2)
+        left, top, right, bottom = x1 * scale_x, y1 * scale_y, x2 * scale_x, y2 * scale_y
+        overshoot = np.maximum.reduce([-left, -top, right - width, bottom - height])
+        area = (right - left) * (bottom - top)
+        boxes = np.empty((len(objects), 4), np.float32)
+        for column, edge in enumerate((left, top, right, bottom)):
+            boxes[:, column] = edge.clip(0, height if column % 2 else width)
+        inside = (boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1])
+        faults = {
+            "has a missing or non-finite coordinate": ~np.isfinite(x1 + y1 + x2 + y2),
+            "is inverted: a minimum lies beyond its maximum": (x2 < x1) | (y2 < y1),
+            "has zero size": (x2 == x1) | (y2 == y1),
+            "looks like fractions of the image, where pixels belong": (
+                ~relative & (np.maximum(x2, y2) <= 1) & (np.maximum(width, height) > 2)
+            ),
+            "looks like pixels, where fractions of the image belong": as_pixels,
+            "lies mostly outside its image": ~(inside >= _LEAST_INSIDE * area) | (inside <= 0),
+        }
+
+    names = list(labels.classes)
+
+    def describe(index: int) -> str:
+        entry, item = labels.entries[objects["entry"][index]], objects[index]
+        corners = ", ".join(f"{edge:g}" for edge in item["box"])
+        owner = f" of {entry.image}" if entry.pairing == "name" else ""
+        return f"{labels.unit} {item['number']}{owner} ({names[item['label']]} at {corners})"
+
+    usable = width > 0
+    for fault, mask in faults.items():
+        for index in np.flatnonzero(mask & usable).tolist():
+            source = labels.entries[objects["entry"][index]].source
+            labels.drop_object(source, f"{describe(index)} {fault}; dropped")
+        usable &= ~mask
+    for index in np.flatnonzero(usable & (overshoot > _SILENT_OVERSHOOT)).tolist():
+        source = labels.entries[objects["entry"][index]].source
+        labels.report(
+            source,
+            f"{describe(index)} reaches {overshoot[index]:.0f} px outside its image; clipped",
+        )
+
+    kept = np.flatnonzero(usable)
+    kept = kept[np.argsort(objects["entry"][kept], kind="stable")]
+    cleaned = objects[kept]
+    cleaned["box"] = boxes[kept]
+    stated = cleaned["area"] * (scale_x * scale_y)[kept]
+    cleaned["area"] = np.where(stated > 0, stated, inside[kept])
+    return cleaned

@@ -1,0 +1,73 @@
+"""CVAT for images: one XML file for a task or a project."""
+
+import math
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from xml.etree.ElementTree import Element
+
+from frcnn.data.formats.parsing import number, read_xml
+from frcnn.data.labels import Entry, Labels, Shape, enclosing_box, turned_box
+from frcnn.data.tree import Tree, split_named
+from frcnn.errors import DataError
+
+SUFFIXES = (".xml",)
+ONE_FILE_PER_IMAGE = False
+
+
+def recognises(file: Path, text: str) -> bool:
+    return bool(re.search(r"<annotations[\s>]", text))
+
+
+def read(files: list[Path], tree: Tree, labels: Labels) -> None:
+    for file in files:
+        root = read_xml(file)
+        if root.find("track") is not None:
+            raise DataError(f"{file} holds video tracks. Export it as 'CVAT for images' instead.")
+        for label in root.iterfind("meta/*/labels/label"):
+            if (name := label.findtext("name", "").strip()) and label.findtext("type") != "tag":
+                labels.label(name)
+        for image in root.iterfind("image"):
+            _read_image(
+                image, file, split_named(image.get("subset", "")) or tree.file_split(file), labels
+            )
+
+
+def _read_image(image: Element, file: Path, split: str, labels: Labels) -> None:
+    name = image.get("name", "")
+    shapes = []
+    for index, element in enumerate((e for e in image if e.tag != "tag"), 1):
+        place = f"{name}, object {index}"
+        box = _box(element, file, place)
+        if box is None:
+            labels.report(file, f"{place} is a {element.tag}, which has no box; skipped")
+        elif label := element.get("label", "").strip():
+            shapes.append(Shape(index, label, box))
+        else:
+            raise DataError(f"{file}: {place} has no label.")
+    width, height = (number(image.get(side) or "0", file, name) for side in ("width", "height"))
+    labels.add(Entry(file, name, [split], width, height), shapes)
+
+
+def _box(element: Element, file: Path, place: str) -> Sequence[float] | None:
+    def values(*keys: str) -> list[float]:
+        return [number(element.get(key), file, f"{place}, {key}") for key in keys]
+
+    angle = number(element.get("rotation") or "0", file, place)
+    if not math.isfinite(angle):
+        return [math.nan] * 4
+    match element.tag:
+        case "box":
+            return turned_box(values("xtl", "ytl", "xbr", "ybr"), angle)
+        case "polygon":
+            flat = [number(v, file, place) for v in re.split("[;,]", element.get("points", ""))]
+            return enclosing_box(list(zip(flat[::2], flat[1::2], strict=False)))
+        case "ellipse":
+            x, y, rx, ry = values("cx", "cy", "rx", "ry")
+            cos, sin = math.cos(math.radians(angle)), math.sin(math.radians(angle))
+            across, down = math.hypot(rx * cos, ry * sin), math.hypot(rx * sin, ry * cos)
+            return x - across, y - down, x + across, y + down
+        case "mask":
+            left, top, width, height = values("left", "top", "width", "height")
+            return left, top, left + width, top + height
+    return None

@@ -1,0 +1,136 @@
+"""Label Studio's JSON and JSON-MIN exports: a list of tasks, with shapes in percent."""
+
+from pathlib import Path
+from typing import Any
+from urllib.parse import parse_qs, unquote
+
+import msgspec
+
+from frcnn.data.formats.parsing import read_json
+from frcnn.data.labels import Entry, Labels, Shape, enclosing_box, turned_box
+from frcnn.data.tree import Tree, image_stem
+from frcnn.errors import DataError
+
+SUFFIXES = (".json",)
+ONE_FILE_PER_IMAGE = False
+
+
+class _Value(msgspec.Struct):
+    x: float | None = None
+    y: float | None = None
+    width: float | None = None
+    height: float | None = None
+    rotation: float | None = None
+    points: list[tuple[float, float]] | None = None
+    rectanglelabels: list[str] = []
+    polygonlabels: list[str] = []
+    labels: list[str] = []
+    original_width: float | None = None
+    original_height: float | None = None
+
+
+class _Result(msgspec.Struct):
+    value: _Value = msgspec.field(default_factory=_Value)
+    id: str | int | None = None
+    type: str = ""
+    original_width: float | None = None
+    original_height: float | None = None
+
+
+class _Annotation(msgspec.Struct):
+    result: list[_Result] = []
+    was_cancelled: bool = False
+    ground_truth: bool = False
+
+
+class _Task(msgspec.Struct):
+    data: dict[str, Any]
+    annotations: list[_Annotation] = []
+
+
+def recognises(file: Path, text: str) -> bool:
+    marks = '"rectanglelabels"', '"polygonlabels"', '"annotations"', '"original_width"'
+    return text.lstrip().startswith("[") and any(mark in text for mark in marks)
+
+
+def read(files: list[Path], tree: Tree, labels: Labels) -> None:
+    for file in files:
+        for index, written in enumerate(read_json(file, list[dict[str, Any]]), 1):
+            try:
+                task = msgspec.convert(_in_full(written), _Task, strict=False)
+            except msgspec.ValidationError as error:
+                raise DataError(f"{file}: task {index}: {error}.") from error
+            done = [annotation for annotation in task.annotations if not annotation.was_cancelled]
+            if not done:
+                continue
+            image = _image_name(task.data, file, index)
+            if len(done) > 1:
+                labels.report(
+                    file, f"{image} has {len(done)} annotations; using its ground truth or its last"
+                )
+            chosen = next((a for a in done if a.ground_truth), done[-1])
+            _read_results(
+                chosen.result, Entry(file, image, [tree.file_split(file)], relative=True), labels
+            )
+
+
+def _in_full(task: dict[str, Any]) -> dict[str, Any]:
+    """Give a flat JSON-MIN task the full export's shape."""
+    if isinstance(task.get("data"), dict):
+        return task
+    values = [v for field in task.values() if isinstance(field, list) for v in field]
+    results = [{"value": value} for value in values if isinstance(value, dict)]
+    return {"data": task, "annotations": [{"result": results}]}
+
+
+def _image_name(data: dict[str, Any], file: Path, index: int) -> str:
+    """The local name behind an upload path, a local-files link or a URL. Nothing is fetched."""
+    names = {}
+    for key, value in data.items():
+        if isinstance(value, str):
+            path, _, query = value.partition("?")
+            names[key] = parse_qs(query).get("d", [unquote(path)])[0]
+    images = [name for name in names.values() if image_stem(name) != name]
+    if "image" not in names and len(images) != 1:
+        raise DataError(
+            f"{file}: task {index} names {len(images)} images. Give one the key 'image'."
+        )
+    return names["image"] if "image" in names else images[0]
+
+
+def _read_results(results: list[_Result], entry: Entry, labels: Labels) -> None:
+    # A shape and its label can be separate results that share an id.
+    regions: dict[object, list[_Result]] = {}
+    for index, result in enumerate(results):
+        regions.setdefault((index,) if result.id is None else result.id, []).append(result)
+        entry.width = result.original_width or result.value.original_width or entry.width
+        entry.height = result.original_height or result.value.original_height or entry.height
+    shapes = []
+    for index, parts in enumerate(regions.values(), 1):
+        values, place = [part.value for part in parts], f"{entry.image}, object {index}"
+        names = [name for v in values for name in v.rectanglelabels + v.polygonlabels + v.labels]
+        outline = next((v for v in values if v.points or v.height is not None), None)
+        if outline is None or parts[0].type.startswith("keypoint"):
+            if parts[0].type not in ("choices", "textarea", "relation", "rating", "taxonomy", ""):
+                labels.report(entry.source, f"{place} is a {parts[0].type}, with no box; skipped")
+        elif not names:
+            labels.drop_object(entry.source, f"{place} has no label; dropped")
+        elif outline.rotation and not (entry.width and entry.height):
+            labels.drop_object(entry.source, f"{place} is rotated but has no image size; dropped")
+        else:
+            shapes.append(Shape(index, names[0], _fractions(outline, entry)))
+    labels.add(entry, shapes)
+
+
+def _fractions(value: _Value, entry: Entry) -> list[float]:
+    if value.points:
+        return [edge / 100 for edge in enclosing_box(value.points)]
+    x, y, width, height = (
+        float("nan") if v is None else v / 100
+        for v in (value.x, value.y, value.width, value.height)
+    )
+    # Turning keeps its angles only where both axes have the same unit.
+    aspect = entry.width / entry.height if value.rotation else 1
+    box = x * aspect, y, (x + width) * aspect, y + height
+    x1, y1, x2, y2 = turned_box(box, value.rotation or 0, pivot=box[:2])
+    return [x1 / aspect, y1, x2 / aspect, y2]

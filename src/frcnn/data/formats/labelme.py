@@ -1,0 +1,66 @@
+"""LabelMe: a JSON file for each image, which may hold the image too."""
+
+import io
+import math
+from pathlib import Path
+from typing import BinaryIO
+
+import msgspec
+
+from frcnn.data.formats.parsing import read_json
+from frcnn.data.labels import Entry, Labels, Shape, enclosing_box
+from frcnn.data.tree import Tree
+
+SUFFIXES = (".json",)
+ONE_FILE_PER_IMAGE = True
+
+
+class _Shape(msgspec.Struct):
+    label: str | int
+    points: list[tuple[float, float]]
+    shape_type: str | None = None
+    group_id: int | str | None = None
+    difficult: bool = False
+
+
+class _File(msgspec.Struct, rename="camel"):
+    shapes: list[_Shape]
+    image_path: str = ""
+    image_data: bytes | None = None
+    image_width: float | None = None
+    image_height: float | None = None
+
+
+def recognises(file: Path, text: str) -> bool:
+    return '"shapes"' in text and ('"imagepath"' in text or '"imagedata"' in text)
+
+
+def read(files: list[Path], tree: Tree, labels: Labels) -> None:
+    labels.unit = "shape"
+    labels.read_each(files, lambda file: _read_file(file, tree, labels))
+
+
+def embedded_image(file: Path) -> BinaryIO:
+    return io.BytesIO(read_json(file, _File).image_data or b"")
+
+
+def _read_file(file: Path, tree: Tree, labels: Labels) -> None:
+    content = read_json(file, _File)
+    objects: dict[object, Shape] = {}
+    for index, shape in enumerate(content.shapes, 1):
+        points = shape.points
+        if shape.shape_type in ("point", "points", "line", "linestrip"):
+            labels.report(file, f"shape {index} is a {shape.shape_type}, with no area; skipped")
+            continue
+        if shape.shape_type == "circle" and len(points) == 2:
+            (x, y), radius = points[0], math.dist(*points)
+            points = [(x - radius, y - radius), (x + radius, y + radius)]
+        key = index if shape.group_id is None else (shape.label, shape.group_id)
+        if key in objects:
+            x1, y1, x2, y2 = objects[key].box
+            points = [*points, (x1, y1), (x2, y2)]
+        objects[key] = Shape(index, str(shape.label), enclosing_box(points), shape.difficult)
+    size = content.image_width or 0, content.image_height or 0
+    entry = Entry(file, content.image_path, tree.splits_of(file), *size)
+    entry.pairing = "embedded" if content.image_data else "stem"
+    labels.add(entry, objects.values())

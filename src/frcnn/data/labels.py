@@ -1,0 +1,132 @@
+"""What label files say, before anything is checked against the images."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import msgspec
+import numpy as np
+
+from frcnn.errors import DataError
+
+OBJECT = np.dtype(
+    [
+        ("entry", "i4"),
+        ("number", "i4"),  # its place in the label file, for messages
+        ("label", "i4"),
+        ("box", "f8", 4),
+        ("area", "f4"),  # NaN unless the file states one
+        ("ignore", "?"),
+    ]
+)
+MAX_CLASSES = 10_000
+
+
+class Problem(NamedTuple):
+    file: Path
+    message: str
+
+
+class Shape(NamedTuple):
+    number: int
+    name: str
+    box: Sequence[float]
+    ignore: bool = False
+
+
+class Entry(msgspec.Struct, gc=False):
+    """One image, as a label file describes it."""
+
+    source: Path
+    image: str
+    """Its name or path as written. It may be from another computer, or empty."""
+    splits: Sequence[str]
+    width: float = 0
+    height: float = 0
+    id: int | str | None = None
+    pairing: Literal["name", "stem", "embedded"] = "name"
+    """Whether the image goes by `image`, shares the label file's stem, or is inside that file."""
+    relative: bool = False
+    """Whether its boxes are fractions of the image."""
+
+
+@dataclass
+class Labels:
+    """What a reader fills in."""
+
+    entries: list[Entry] = field(default_factory=list)
+    objects: list[np.ndarray] = field(default_factory=list)
+    classes: dict[str, int] = field(default_factory=dict)
+    category_ids: dict[str, dict[str, int | str]] = field(default_factory=dict)
+    """For each split of a COCO dataset, each class's id."""
+    problems: list[Problem] = field(default_factory=list)
+    lost_images: list[Problem] = field(default_factory=list)
+    lost_objects: list[Problem] = field(default_factory=list)
+    """These two hold the problems that each cost an image or an object."""
+    image_folders: list[Path] = field(default_factory=list)
+    """Places outside the dataset's folder that the labels point to."""
+    unit: str = "object"
+    """What an object's number counts."""
+
+    def label(self, name: str) -> int:
+        if name not in self.classes and len(self.classes) == MAX_CLASSES:
+            raise DataError(f"The labels name over {MAX_CLASSES:,} classes, which is the limit.")
+        return self.classes.setdefault(name, len(self.classes))
+
+    def add(self, entry: Entry, shapes: Iterable[Shape]) -> None:
+        rows = [
+            (
+                len(self.entries),
+                shape.number,
+                self.label(shape.name),
+                shape.box,
+                np.nan,
+                shape.ignore,
+            )
+            for shape in list(shapes)
+        ]
+        self.objects.append(np.array(rows, OBJECT))
+        self.entries.append(entry)
+
+    def report(self, file: Path, message: str) -> None:
+        self.problems.append(Problem(file, message))
+
+    def leave_out(self, file: Path, message: str) -> None:
+        self.report(file, message)
+        self.lost_images.append(self.problems[-1])
+
+    def drop_object(self, file: Path, message: str) -> None:
+        self.report(file, message)
+        self.lost_objects.append(self.problems[-1])
+
+    def read_each(self, files: Iterable[Path], read: Callable[[Path], None]) -> None:
+        """Read files that label one image each. A bad one costs only its own image."""
+        for file in files:
+            try:
+                read(file)
+            except DataError as error:
+                self.leave_out(file, str(error).removeprefix(f"{file}: "))
+
+
+def enclosing_box(
+    points: Sequence[Sequence[float]], degrees: float = 0, pivot: Sequence[float] = (0, 0)
+) -> list[float]:
+    """The upright box around `points`, once they are turned clockwise about `pivot`."""
+    xy = np.array(points, float).reshape(-1, 2)
+    if not len(xy) or not np.isfinite([*xy.flat, degrees]).all():
+        return [np.nan] * 4
+    if degrees:
+        cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
+        xy = (xy - pivot) @ np.array([[cos, sin], [-sin, cos]]) + pivot
+    return [*xy.min(0).tolist(), *xy.max(0).tolist()]
+
+
+def turned_box(
+    box: Sequence[float], degrees: float, pivot: Sequence[float] | None = None
+) -> Sequence[float]:
+    """The upright box around `box` turned about `pivot`, by default its centre."""
+    x1, y1, x2, y2 = box
+    corners = [(x1, y1), (x2, y1), (x2, y2), (x1, y2)]
+    pivot = pivot or ((x1 + x2) / 2, (y1 + y2) / 2)
+    return enclosing_box(corners, degrees, pivot) if degrees else box
