@@ -1,0 +1,37 @@
+"""What stands between a Detector and the network, whichever library runs it."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from frcnn.config import Config
+from frcnn.media.image import Size
+
+
+class Input(NamedTuple):
+    pixels: NDArray[np.uint8]
+    """[H, W, 3]. Already at `size`, unless the model resizes bilinearly: then the engine does."""
+    size: Size
+    proposals: NDArray[np.float32] | None
+    """[N, 4], at `size`."""
+
+
+class Output(NamedTuple):
+    boxes: NDArray[np.float32]
+    """[N, 4], at the input's `size`."""
+    scores: NDArray[np.float32]
+    labels: NDArray[np.int64]
+
+
+class Engine(Protocol):
+    config: Config
+    classes: tuple[str, ...]
+    batch_size: int
+
+    def expect(self, images: int) -> None:
+        """Hear how long the coming job is, in case that repays a slow preparation."""
+
+    def run(self, inputs: Sequence[Input], min_score: float) -> list[Output]:
+        """Detect in a batch of inputs that have the same padded size."""

@@ -1,0 +1,62 @@
+"""From an image to the network's inputs: decoding, tiling, resizing and finding proposals."""
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+from PIL import Image
+
+from frcnn.config import Config
+from frcnn.data.sample import Sample
+from frcnn.data.tiles import Window, tile_windows
+from frcnn.errors import SettingsError
+from frcnn.inference.engine import Input
+from frcnn.media.image import ImageLike, Size, decode
+from frcnn.proposals.files import checked_boxes
+
+Source = ImageLike | Sample
+Proposals = ArrayLike | Literal["selective-search"] | None
+
+
+class Prepared(NamedTuple):
+    """An image, ready to run: the whole of it, then its tiles if it has any."""
+
+    size: Size
+    inputs: list[Input]
+    windows: list[Window]
+
+
+def prepare(
+    source: Source, config: Config, proposals: Proposals = None, tile: int | None = None
+) -> Prepared:
+    settings = config.input
+    tile = settings.tile if tile is None else tile
+    search = isinstance(proposals, str) or (proposals is None and config.rpn is None)
+    if tile and not search and proposals is not None:
+        raise SettingsError("Given proposals cannot be combined with tiles. Pass --tile 0.")
+    reducible = settings.resize == "antialias" and not tile and not search
+    needed = settings.resized if reducible else None
+    if isinstance(source, Sample):
+        image, size = source.read(needed), (source.width, source.height)
+    else:
+        image, size, _ = decode(source, needed=needed)
+
+    def make_input(part: Image.Image, size: Size) -> Input:
+        target, boxes = settings.resized(*size), None
+        if search:
+            from frcnn.proposals.cache import cached_search
+
+            boxes = cached_search(part, config.search)
+        elif proposals is not None:
+            boxes = checked_boxes(proposals, "The proposals")
+        if boxes is not None:
+            boxes = boxes * np.tile(np.divide(target, size), 2)
+            boxes = boxes.clip(0, np.tile(target, 2)).astype(np.float32)
+        if settings.resize == "antialias":
+            part = part.resize(target, Image.Resampling.BILINEAR, reducing_gap=3)
+        return Input(np.asarray(part), target, boxes)
+
+    tiles = tile_windows(size, tile) if tile else []
+    inputs = [make_input(image, size)]
+    inputs += [make_input(image.crop(w), (w[2] - w[0], w[3] - w[1])) for w in tiles]
+    return Prepared(size, inputs, [(0, 0, *size), *tiles])

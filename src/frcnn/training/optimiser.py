@@ -1,0 +1,89 @@
+"""Updating weights: the rate schedule, clipping, and the skipping of non-finite steps."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from frcnn.config import Recipe
+from frcnn.runtime.distributed import add_across, ranks
+
+
+def rate_factor(recipe: Recipe, progress: float) -> float:
+    """The share of the peak rate that applies at `progress`, from 0 to 1."""
+    warm = min(0.01 + progress / recipe.warmup, 1) if recipe.warmup else 1
+    if recipe.drop_at is not None:
+        return warm * (0.1 if progress >= recipe.drop_at else 1)
+    return warm * (0.01 + 0.99 * (1 + math.cos(math.pi * min(progress, 1))) / 2)
+
+
+class Optimiser:
+    """AdamW or SGD over the trainable weights, whose gradients are views of one flat tensor.
+
+    That makes summing across processes, clipping and the check for NaN one operation each, and it
+    gives a CUDA graph a fixed place to write to.
+    """
+
+    def __init__(self, model: nn.Module, recipe: Recipe) -> None:
+        self.recipe = recipe
+        self.weights = {name: p for name, p in model.named_parameters() if p.requires_grad}
+        sizes = [weight.numel() for weight in self.weights.values()]
+        self._flat = torch.zeros(sum(sizes), device=next(model.parameters()).device)
+        self._factor = torch.zeros((), dtype=torch.float64)
+        self.gradients: list[Tensor] = []
+        groups: dict[tuple[float, float], list[Tensor]] = {}
+        for (name, weight), piece in zip(
+            self.weights.items(), self._flat.split(sizes), strict=True
+        ):
+            weight.grad = piece.as_strided(weight.shape, weight.stride())
+            self.gradients.append(weight.grad)
+            rate = recipe.backbone_rate if name.startswith("backbone.") else 1
+            rate *= recipe.bias_rate if name.endswith("bias") else 1
+            decay = recipe.weight_decay if weight.ndim > 1 or recipe.decay_biases else 0
+            groups.setdefault((rate * recipe.learning_rate, decay), []).append(weight)
+        settings = [
+            {"params": p, "peak": rate, "weight_decay": decay}
+            for (rate, decay), p in groups.items()
+        ]
+
+        # State exists from the start, so a skipped first step or a checkpoint has it to rely on.
+        self._inner: torch.optim.Optimizer
+        if recipe.optimiser == "sgd":
+            self._inner, slots = (
+                torch.optim.SGD(settings, momentum=0.9, fused=True),
+                ["momentum_buffer"],
+            )
+        else:
+            self._inner, slots = torch.optim.AdamW(settings, fused=True), ["exp_avg", "exp_avg_sq"]
+        for weight in self.weights.values():
+            self._inner.state[weight] = {slot: torch.zeros_like(weight) for slot in slots}
+            self._inner.state[weight]["step"] = self._flat.new_zeros(())
+
+    def state(self) -> dict[str, Tensor]:
+        """The live tensors that make up its state. Copying into them restores it."""
+        return {"rate": self._factor} | {
+            f"{slot}/{name}": tensor
+            for name, weight in self.weights.items()
+            for slot, tensor in self._inner.state[weight].items()
+        }
+
+    def update(self, progress: float, batches: int) -> Tensor:
+        """Apply the gradients summed over `batches`, if all are finite. Returns their norm."""
+        factor, before = rate_factor(self.recipe, progress), float(self._factor)
+        if self.recipe.optimiser == "sgd" and before not in (0, factor):
+            # Caffe keeps the rate inside the velocity, so a change reaches it gradually.
+            velocities = [state["momentum_buffer"] for state in self._inner.state.values()]
+            torch._foreach_mul_(velocities, before / factor)
+        self._factor.fill_(factor)
+        for group in self._inner.param_groups:
+            group["lr"] = group["peak"] * factor
+
+        add_across(self._flat)
+        count = batches * ranks()
+        norm = torch.dot(self._flat, self._flat).sqrt() / count
+        # Fused optimisers divide by the one and skip on the other, without waiting for the device.
+        scale = count * (norm / self.recipe.clip_norm).clamp(min=1)
+        vars(self._inner).update(grad_scale=scale, found_inf=(~norm.isfinite()).float())
+        self._inner.step()
+        self._flat.zero_()
+        return norm

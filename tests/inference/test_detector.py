@@ -1,0 +1,136 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from scenes import photo, small_model
+
+import frcnn
+from frcnn.data.tiles import tile_windows
+from frcnn.errors import SettingsError
+from frcnn.inference.engine import Output
+from frcnn.inference.preparing import prepare
+from frcnn.inference.tiling import merge_tiles
+from frcnn.inference.torch_engine import TorchEngine
+from frcnn.media.image import EXAMPLE
+
+
+def assert_same(a, b):
+    assert a.labels.tolist() == b.labels.tolist()
+    np.testing.assert_allclose(a.scores, b.scores, atol=1e-4)
+    np.testing.assert_allclose(a.boxes, b.boxes, atol=0.05)
+
+
+def test_the_starter_finds_the_astronaut_from_any_kind_of_input(starter):
+    found = starter(EXAMPLE)
+    assert found.names[0] == "person" and (found.width, found.height) == (512, 512)
+    x1, y1, x2, y2 = found.boxes[0]
+    assert x1 < 100 and y1 < 60 and 300 < x2 < 450 and y2 > 430
+    with Image.open(EXAMPLE) as image:
+        for other in starter([str(EXAMPLE), image.copy(), np.asarray(image)]):
+            assert_same(found, other)
+    assert starter([]) == []
+
+
+def test_boxes_are_in_the_original_pixels_even_after_a_reduced_decode(starter, tmp_path):
+    Image.fromarray(photo(4096, 4096)).save(tmp_path / "large.jpg")
+    np.testing.assert_allclose(
+        starter(tmp_path / "large.jpg").boxes[0] / 8, starter(EXAMPLE).boxes[0], atol=12
+    )
+
+
+@pytest.mark.parametrize("size", [(1, 1), (3000, 2), (2, 3000)])
+def test_extreme_shapes_run(starter, size):
+    found = starter(photo(*size), min_score=0.001)
+    assert (found.boxes >= 0).all() and (found.boxes[:, 2:] <= size).all()
+
+
+def test_detections_do_not_depend_on_the_batch(starter):
+    images = [
+        photo(500, 375),
+        photo(490, 375),
+        photo(300, 500),
+        255 - photo(500, 375),
+        photo(495, 375),
+    ]
+    batched = frcnn.Detector(TorchEngine(starter.engine.model, "cpu"))
+    batched.engine.batch_size = 4
+    for image, found in zip(images, batched(images, min_score=0.05), strict=True):
+        assert_same(found, starter(image, min_score=0.05))
+
+
+def test_threads_may_share_a_detector(starter):
+    images = [photo(200 + 40 * n, 200) for n in range(4)]
+    with ThreadPoolExecutor(4) as pool:
+        for image, found in zip(images, pool.map(starter, images), strict=True):
+            assert_same(found, starter(image))
+
+
+def test_the_fast_form_equals_the_training_form(starter):
+    engine = starter.engine
+    inputs = *engine.stack(prepare(EXAMPLE, starter.config).inputs), torch.tensor(0.05)
+    with torch.no_grad():
+        torch.testing.assert_close(
+            engine.network(*inputs), engine.model(*inputs), atol=0.02, rtol=0
+        )
+
+
+def test_results_slice_like_arrays_and_thresholds_only_filter(starter):
+    many = starter(EXAMPLE, min_score=0.01)
+    assert (np.diff(many.scores) <= 0).all() and len(many) > len(many[:1]) == len(many[0]) == 1
+    assert_same(many[many.scores > 0.3], starter(EXAMPLE, min_score=0.3))
+    with pytest.raises(SettingsError, match="between 0 and 1"):
+        starter(EXAMPLE, min_score=50)
+
+
+def test_proposals_can_replace_the_rpn(starter):
+    assert starter(EXAMPLE, proposals=[[20, 10, 370, 510]]).names.tolist() == ["person"]
+    assert len(starter(EXAMPLE, proposals=[])) == 0
+    assert "person" in starter(EXAMPLE, proposals="selective-search").names
+
+
+def test_fast_rcnn_finds_its_own_proposals():
+    assert len(frcnn.Detector(TorchEngine(small_model("fast-zf"), "cpu"))(photo(120, 90), 0.1)) > 0
+
+
+def test_objects_on_seams_are_reported_once_and_whole():
+    """A perfect detector, which sees in each tile the part of each object that lies in it."""
+    objects = np.array(
+        [
+            [20, 20, 60, 60],
+            [280, 100, 330, 150],
+            [290, 500, 420, 560],
+            [150, 200, 900, 480],
+            [600, 600, 690, 690],
+        ],
+        np.float32,
+    )
+    windows = [(0, 0, 1000, 700), *tile_windows((1000, 700), 400)]
+    outputs = [Output(objects[:0], np.zeros(0, np.float32), np.zeros(0, np.int64))]
+    for number, (x1, y1, x2, y2) in enumerate(windows[1:]):
+        seen = objects.clip((x1, y1, x1, y1), (x2, y2, x2, y2)).astype(np.float32)
+        seen = seen[(seen[:, 2:] > seen[:, :2]).all(1)]
+        outputs.append(
+            Output(
+                seen,
+                np.full(len(seen), 0.9 - number / 100, np.float32),
+                np.zeros(len(seen), np.int64),
+            )
+        )
+    assert sorted(merge_tiles(outputs, windows, 0.5).boxes.tolist()) == sorted(objects.tolist())
+
+
+def test_tiles_find_objects_too_small_for_the_whole_image(starter):
+    scene = np.full((2400, 2400, 3), 128, np.uint8)
+    scene[1000:1160, 300:460] = photo(160, 160)
+    found = starter(scene, tile=400)
+    x1, y1, x2, y2 = found[found.names == "person"].boxes[0]
+    assert 280 < x1 < 340 and 980 < y1 < 1030 and 390 < x2 < 480 and 1120 < y2 < 1180
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+def test_a_gpu_agrees_with_the_cpu_before_and_after_recording_its_graph(starter):
+    gpu, expected = frcnn.load(device="cuda"), starter(EXAMPLE)
+    for _ in range(3):
+        np.testing.assert_allclose(gpu(EXAMPLE).boxes[0], expected.boxes[0], atol=2)
