@@ -1,0 +1,48 @@
+"""Options that several commands share."""
+
+from argparse import ArgumentParser
+from pathlib import Path
+
+_SHARED = {
+    "images": {
+        "type": Path,
+        "metavar": "DIR",
+        "help": "where the images are, if not with the labels",
+    },
+    "format": {"help": "voc, coco, yolo, labelme, cvat, label-studio or csv (default: recognised)"},
+    "split": {"help": "train, val, test or all (default: val, or all of a single file)"},
+    "model": {
+        "metavar": "M",
+        "help": "a model file, run folder, exported file or published name (default: the starter)",
+    },
+    "device": {"help": "cpu, cuda, cuda:1 or mps (default: cuda if there is one)"},
+    "tile": {
+        "type": int,
+        "metavar": "N",
+        "help": "also look at overlapping N-pixel tiles; 0 for none",
+    },
+    "proposals": {
+        "metavar": "FILE",
+        "help": "a proposal file, or selective-search, instead of an RPN",
+    },
+    "min-score": {
+        "type": float,
+        "metavar": "S",
+        "help": "the lowest score to report (default: the model's)",
+    },
+    "report": {"type": Path, "metavar": "FILE.html", "help": "also write an offline report"},
+    "json": {"action": "store_true", "help": "print only JSON on standard output"},
+    "overwrite": {"action": "store_true", "help": "replace output files that exist"},
+}
+
+
+def add(parser: ArgumentParser, *names: str) -> None:
+    for name in names:
+        parser.add_argument(f"--{name}", **_SHARED[name])  # type: ignore[arg-type]
+
+
+def add_data(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "data", type=Path, metavar="DATA", help="a dataset's folder or annotation file"
+    )
+    add(parser, "images", "format")

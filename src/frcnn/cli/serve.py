@@ -1,0 +1,43 @@
+"""Serve a model over HTTP, with a page to try it on."""
+
+from argparse import ArgumentParser, Namespace
+
+from frcnn.cli import options
+from frcnn.errors import SettingsError, needs_extra
+
+
+def declare(parser: ArgumentParser) -> None:
+    options.add(parser, "model", "device")
+    parser.add_argument(
+        "--host",
+        default="127.0.0.1",
+        help="the address to listen on (default: 127.0.0.1, this computer only)",
+    )
+    parser.add_argument("--port", type=int, default=8000, help="default: 8000; 0 picks a free one")
+
+
+def run(arguments: Namespace) -> None:
+    import socket
+
+    with needs_extra("serve"):
+        import uvicorn
+
+        from frcnn.serve.app import create_app
+    from frcnn.inference.loading import load
+
+    app = create_app(load(arguments.model, device=arguments.device))
+    host, six = arguments.host, ":" in arguments.host
+    try:
+        listener = socket.create_server(
+            (host, arguments.port), family=socket.AF_INET6 if six else socket.AF_INET
+        )
+    except (OSError, OverflowError) as error:
+        raise SettingsError(
+            f"Cannot listen there: {error}. Choose another --host or --port."
+        ) from error
+    # Connections inherit this. Without it, each small answer waits 40 ms for an acknowledgement.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    print(
+        f"Serving on http://{f'[{host}]' if six else host}:{listener.getsockname()[1]}", flush=True
+    )
+    uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])

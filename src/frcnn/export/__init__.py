@@ -1,0 +1,1 @@
+"""Writing a model as ONNX or OpenVINO files."""
