@@ -1,0 +1,41 @@
+"""Train `nano` with one part of its recipe changed at a time, and print the val scores.
+
+python benchmarks/ablation.py $FRCNN_DATA/voc2007 --init imagenet --image-size 256 --epochs 2
+"""
+
+import argparse
+import tempfile
+import time
+
+import frcnn
+
+SMOOTH_L1 = {"box_loss": {"kind": "smooth_l1", "weight": 1.0}}
+VARIANTS = {
+    "default": {},
+    "plain-score": {"model": {"head": {"iou_aware": False}}},
+    "smooth-l1": {"model": {"rpn": SMOOTH_L1, "head": SMOOTH_L1}},
+    "no-average": {"recipe": {"average": False}},
+    "no-scale-jitter": {"recipe": {"scale_jitter": (1, 1)}},
+    "no-colour-jitter": {"recipe": {"colour_jitter": 0}},
+    "frozen-8": {"recipe": {"frozen_stride": 8}},
+    "slow-backbone": {"recipe": {"backbone_rate": 0.15}},
+    "half-rate": {"recipe": {"learning_rate": 5e-4}},
+    "smooth": {"model": {"pyramid": {"smooth": True}}},
+}
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("data")
+parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=VARIANTS)
+parser.add_argument("--init")
+parser.add_argument("--image-size", type=int)
+parser.add_argument("--epochs", type=int)
+options = vars(parser.parse_args())
+
+for name in options.pop("variants"):
+    began = time.perf_counter()
+    with tempfile.TemporaryDirectory() as out:
+        run = frcnn.train(
+            **options, preset="nano", config=VARIANTS[name], out=out, validate_every=999
+        )
+    seconds = time.perf_counter() - began
+    print(f"| {name} | {run.scores.ap:.3f} | {run.scores.ap50:.3f} | {seconds:.0f} s |", flush=True)
