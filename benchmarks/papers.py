@@ -1,6 +1,6 @@
 """Train the papers' presets.
 
-python benchmarks/papers.py overfit [NAME ...]   on a CPU: can each fit four bccd images?
+python benchmarks/papers.py overfit [NAME ...]   on a CPU: can each fit three bccd images?
 python benchmarks/papers.py voc [NAME ...]       on a GPU: VOC07 mAP on voc2007 val
 """
 
@@ -15,10 +15,17 @@ from timing import data_folder
 import frcnn
 from frcnn.cli import main
 
-# Four updates an epoch at a third of the papers' size, so anchors and samples shrink to match.
-OVERFIT_STEPS = {"vgg16": 40, "zf": 60, "vggm": 60}
-SMALL_HEAD = {"sampling": {"count": 32, "positive_fraction": 0.5}}
-SMALL_RPN = {"anchor_sizes": [[28, 40, 72]], "min_side": 4, "test_top": (1000, 150)}
+# The images are 240 pixels high, so anchors and samples shrink to match, as do the fc layers that
+# have no pretrained weights. Dropout and flips, which exist to hinder overfitting, are off.
+OVERFIT_IMAGES = "BloodImage_00001", "BloodImage_00008", "BloodImage_00010"
+OVERFIT_EPOCHS = {"vgg16": 60, "zf": 70, "vggm": 70}
+SMALL_HEAD = {"sampling": {"count": 64, "positive_fraction": 0.5}, "dropout": 0}
+SMALL_RPN = {
+    "anchor_sizes": [[36, 52, 96]],
+    "min_side": 4,
+    "train_top": (1000, 150),
+    "test_top": (1000, 150),
+}
 VOC_TARGETS = {
     "faster-vgg16": "0.62",
     "alternating": "within 0.02 of faster-vgg16",
@@ -27,15 +34,16 @@ VOC_TARGETS = {
 
 
 def overfit(name, folder):
-    """The same four training images are scored, so this shows learning, not accuracy."""
+    """The same three training images are scored, so this shows learning, not accuracy."""
     source, data = data_folder() / "bccd", folder / "data"
-    for stem in (source / "ImageSets/Main/train.txt").read_text().split()[:4]:
+    for stem in OVERFIT_IMAGES:
         for split in ("train", "val"):
             (data / split).mkdir(parents=True, exist_ok=True)
             shutil.copy(source / f"JPEGImages/{stem}.jpg", data / split)
             shutil.copy(source / f"Annotations/{stem}.xml", data / split)
     preset = "faster-zf" if name == "alternating" else name
-    model = {"head": SMALL_HEAD, "search": {"count": 500}} | (
+    head = SMALL_HEAD | ({} if "vgg16" in preset else {"widths": (1024, 1024)})
+    model = {"head": head, "search": {"count": 500}} | (
         {"rpn": SMALL_RPN} if "faster" in preset else {}
     )
     run = frcnn.train(
@@ -44,8 +52,11 @@ def overfit(name, folder):
         schedule="alternating" if name == "alternating" else "joint",
         out=folder / "run",
         config={"model": model},
-        image_size=192,
-        epochs=OVERFIT_STEPS[preset.partition("-")[2]],
+        image_size=240,
+        batch_size=1,
+        learning_rate=3e-3,
+        warmup=0.05,
+        epochs=OVERFIT_EPOCHS[preset.partition("-")[2]],
         flip=False,
         validate_every=999,
     )
@@ -61,7 +72,7 @@ def voc(name, folder):
         schedule="alternating" if name == "alternating" else "joint",
         out=folder / "run",
         batch_size=8,
-        learning_rate=4e-3 if preset.endswith("vgg16") else 1e-2,
+        learning_rate=4e-3,
         warmup=0.05,
         minutes=8 if name == "alternating" else 5,
         validate_every=999,
@@ -73,7 +84,7 @@ def voc(name, folder):
 
 if __name__ == "__main__":
     job, *names = sys.argv[1:] or sys.exit(__doc__)
-    every = [f"{kind}-{network}" for network in OVERFIT_STEPS for kind in ("faster", "fast")]
+    every = [f"{kind}-{network}" for network in OVERFIT_EPOCHS for kind in ("faster", "fast")]
     for name in names or ([*every, "alternating"] if job == "overfit" else VOC_TARGETS):
         began = time.perf_counter()
         with tempfile.TemporaryDirectory() as folder:

@@ -114,7 +114,7 @@ def _paper(network: str, grid: int, fc7: int, rpn_width: int, frozen: int) -> di
         fit_data=False,
     )
     if network != "vgg16":  # No ImageNet weights exist for these, so they start from scratch.
-        sgd = replace(sgd, learning_rate=5e-3, warmup=0.05)
+        sgd = replace(sgd, learning_rate=3e-3, warmup=0.05)
     return {
         f"fast-{network}": Preset(fast, sgd),
         f"faster-{network}": Preset(

@@ -53,7 +53,7 @@ def test_tiles_cover_the_image_and_overlap(width, height, tile):
 
 
 def test_a_tile_ignores_objects_that_it_barely_sees():
-    _, left, right = with_tiles(sample([[280, 10, 380, 60]], size=(512, 300)), 300)
+    with with_tiles([sample([[280, 10, 380, 60]], size=(512, 300))], 300) as (whole, left, right):
+        assert right.read().tobytes() == whole.read().crop((212, 0, 512, 300)).tobytes()
     assert (left.boxes.tolist(), left.ignore.tolist()) == ([[280, 10, 300, 60]], [True])
     assert (right.boxes.tolist(), right.ignore.tolist()) == ([[68, 10, 168, 60]], [False])
-    assert right.read().size == (300, 300)

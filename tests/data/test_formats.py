@@ -274,6 +274,15 @@ def test_yolo_rows_may_mix_boxes_polygons_scores_and_separators(tmp_path):
     ]
 
 
+def test_a_heading_in_a_class_list_does_not_shift_the_classes(tmp_path):
+    (write(tmp_path, "yolo") / "data.yaml").unlink()
+    put(tmp_path / "classes.txt", "# pets\n\ncat\ndog\n")
+    assert contents(load_dataset(tmp_path)) == PETS
+    put(tmp_path / "classes.txt", "Classes\ncat\ndog\n")
+    with pytest.raises(DataError, match="heading"):
+        load_dataset(tmp_path)
+
+
 def test_yolo_poses_names_and_downloads(tmp_path):
     put(write(tmp_path, "yolo", PETS[:1]) / "labels/a.txt", "1 .5 .5 .5 .5 .1 .1 .9 .9\n")
     put(

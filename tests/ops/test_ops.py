@@ -78,6 +78,17 @@ def test_matching_equals_torchvision(generator, count):
     assert torch.equal(found.best[1][expected >= 0], expected[expected >= 0])
 
 
+def test_matching_memory_does_not_grow_with_the_objects():
+    def largest_tensor(count):
+        flags = torch.ones(1, count, dtype=torch.bool)
+        objects = Targets(torch.rand(1, count, 4), flags.long(), ~flags, flags)
+        with torch.profiler.profile(profile_memory=True) as profile:
+            match(torch.rand(1, 5000, 4), torch.ones(1, 5000).bool(), objects, 0.7, (0, 0.3))
+        return max(event.self_cpu_memory_usage for event in profile.events())
+
+    assert largest_tensor(2000) == largest_tensor(16) > 0
+
+
 def test_an_object_outside_every_anchor_makes_none_positive():
     anchors = [[0, 0, 10, 10], [10, 10, 20, 20]]
     assert label(anchors, targets([[500, 500, 600, 600]]), best_per_object=True) == ["-", "-"]

@@ -16,9 +16,9 @@ from frcnn.errors import FrcnnError, ModelError, SettingsError
 from frcnn.models import pretrained
 from frcnn.models.rcnn import RCNN
 from frcnn.runtime.model_file import load_model, read_tensors
-from frcnn.training import planning
 from frcnn.training.fitting import measure_offsets
 from frcnn.training.optimiser import Optimiser
+from frcnn.training.planning import Request
 from frcnn.training.run import read_checkpoint
 from frcnn.training.watch import LossWatch
 
@@ -317,12 +317,11 @@ def test_defaults_fit_dense_small_objects_but_the_user_wins():
             size=(1280, 960),
         )
     ]
-    fitted = planning.plan("nano", None, [], None, dense).model
+    fitted = Request().plan(dense, {}, "nano").settings.model
     assert fitted.head.max_detections >= 600 and fitted.rpn.test_top[1] >= 1200
     assert fitted.input.short_side == 576 and fitted.rpn.anchor_sizes[0][0] == 8
-    chosen = planning.plan(
-        "nano", None, [{"model": {"head": {"max_detections": 7}}}], 320, dense
-    ).model
+    request = Request("nano", [{"model": {"head": {"max_detections": 7}}}], 320)
+    chosen = request.plan(dense, {}, "balanced").settings.model
     assert (chosen.head.max_detections, chosen.input.short_side) == (7, 320)
 
 

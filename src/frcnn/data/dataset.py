@@ -36,9 +36,13 @@ class Dataset:
     problems: list[Problem]
     verdict: str | None
     """Why results on this dataset would mislead, if they would."""
-    category_ids: dict[str, dict[str, int | str]]
+    category_ids: dict[str, dict[int, int | str]]
     has_val: bool
     """Whether the labels define a val split, loaded or not."""
+
+    @property
+    def image_paths(self) -> list[Path]:
+        return [sample.path for samples in self.splits.values() for sample in samples]
 
     def require_usable(self) -> None:
         """Stop if too much is unusable. Otherwise mention the first few problems."""
@@ -54,7 +58,7 @@ class Dataset:
         if not self.category_ids:
             return list(range(1, len(self.classes) + 1))
         ids = self.category_ids.get(split) or next(iter(self.category_ids.values()))
-        return [ids.get(name, name) for name in self.classes]
+        return [ids.get(label, name) for label, name in enumerate(self.classes)]
 
 
 def load_dataset(
@@ -75,12 +79,9 @@ def load_dataset(
         raise DataError(f"{source} does not exist. Name a dataset's folder or annotation file.")
     tree = Tree(source)
     format, labels = read_labels(tree, format)
-    if unlisted := [
-        entry for entry in labels.entries if not entry.splits and entry.pairing != "name"
-    ]:
-        labels.report(
-            unlisted[0].source, f"is in no split, like {len(unlisted) - 1} more; not used"
-        )
+    unlisted = [e.source for e in labels.entries if not e.splits and e.pairing != "name"]
+    if unlisted:
+        labels.report(unlisted[0], f"is in no split, so it is not used ({len(unlisted)} in all)")
     has_val = any("val" in entry.splits for entry in labels.entries)
     if has_val and any(only in entry.splits for entry in labels.entries):
         for entry in labels.entries:
@@ -97,14 +98,15 @@ def load_dataset(
         found, unlabelled = inspect_images(labels, finder)
     splits = _gather(labels, found)
     _report_lookalikes(labels, splits, source)
+    # The images beside one split's annotation file may well belong to another's.
+    whole = source.is_dir() or source.suffix.lower() in (".yaml", ".yml")
+    unlabelled_counts = _count_unlabelled(unlabelled if whole else [], tree, splits, labels)
     return Dataset(
         source,
         format,
         tuple(labels.classes),
         {name: splits[name] for name in _SPLIT_ORDER if name in splits},
-        _count_unlabelled(unlabelled, tree, splits, labels)
-        if source.is_dir() or format == "yolo"
-        else {},
+        unlabelled_counts,
         labels.problems,
         _verdict(labels, splits, source),
         labels.category_ids,

@@ -1,5 +1,6 @@
 """What label files say, before anything is checked against the images."""
 
+import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -58,8 +59,8 @@ class Labels:
     entries: list[Entry] = field(default_factory=list)
     objects: list[np.ndarray] = field(default_factory=list)
     classes: dict[str, int] = field(default_factory=dict)
-    category_ids: dict[str, dict[str, int | str]] = field(default_factory=dict)
-    """For each split of a COCO dataset, each class's id."""
+    category_ids: dict[str, dict[int, int | str]] = field(default_factory=dict)
+    """For each split of a COCO dataset, each label's category id."""
     problems: list[Problem] = field(default_factory=list)
     lost_images: list[Problem] = field(default_factory=list)
     lost_objects: list[Problem] = field(default_factory=list)
@@ -70,6 +71,8 @@ class Labels:
     """What an object's number counts."""
 
     def label(self, name: str) -> int:
+        """The class's index. It is entered if it is new."""
+        name = unicodedata.normalize("NFC", name)
         if name not in self.classes and len(self.classes) == MAX_CLASSES:
             raise DataError(f"The labels name over {MAX_CLASSES:,} classes, which is the limit.")
         return self.classes.setdefault(name, len(self.classes))

@@ -32,13 +32,9 @@ class Sample(msgspec.Struct, frozen=True, eq=False, gc=False):
     """False if the labels were drawn on the stored pixels, without their EXIF rotation."""
     digest: str = ""
     """A hash of the file's content, if the image has been checked."""
-    window: tuple[int, int, int, int] | None = None
-    """For a tile: the part of the image that it stands for."""
 
     def read(self, needed: Callable[[int, int], Size] | None = None) -> Image.Image:
         """The pixels that the boxes refer to, possibly reduced as far as `needed` allows."""
-        if self.window:
-            return decode(image_file(self.path), upright=self.upright).image.crop(self.window)
         return decode(image_file(self.path), needed=needed, upright=self.upright).image
 
 

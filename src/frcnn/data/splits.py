@@ -45,10 +45,13 @@ def train_and_val(dataset: Dataset) -> tuple[list[Sample], list[Sample]]:
     train, val = dataset.splits["train"], dataset.splits.get("val")
     if val is None:
         train, val = hold_out(train)
-    reserved = {sample.digest for sample in (*val, *dataset.splits.get("test", ()))}
-    if apart := [sample for sample in train if sample.digest not in reserved]:
+    in_val, in_test = ({s.digest for s in part} for part in (val, dataset.splits.get("test", ())))
+    train = [sample for sample in train if sample.digest not in in_test]
+    if not train:
+        raise DataError(f"Every training image of {dataset.source} is also in its test split.")
+    if apart := [sample for sample in train if sample.digest not in in_val]:
         return apart, val
-    console.print("Every training image is also in val or test, so scores show only the fit.")
+    console.print("The val split holds every training image, so its scores show only the fit.")
     return train, val
 
 

@@ -1,6 +1,10 @@
 """Cutting a large image into overlapping squares."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 from msgspec.structs import replace
@@ -9,6 +13,8 @@ from frcnn.data.augment import OBJECT_SHARE, crop_boxes
 from frcnn.data.sample import Sample
 from frcnn.errors import SettingsError
 from frcnn.media.image import Size
+from frcnn.parallel import map_ahead
+from frcnn.progress import track
 
 OVERLAP = 0.25
 MAX_TILES = 10_000
@@ -33,23 +39,33 @@ def tile_windows(size: Size, tile: int) -> list[Window]:
     return windows if len(windows) > 1 else []
 
 
-def with_tiles(sample: Sample, tile: int) -> list[Sample]:
-    """What tiled detection would look at, as training samples: the whole image, then its tiles."""
-    samples = [sample]
+def tile_samples(sample: Sample, tile: int) -> dict[Window, Sample]:
+    """Each tile's size and labels. Their paths still name the whole image."""
+    tiles = {}
     for window in tile_windows((sample.width, sample.height), tile):
-        corner, size = np.array(window[:2]), np.subtract(window[2:], window[:2])
-        boxes, share = crop_boxes(sample.boxes, corner, size)
-        seen = share > 0
-        samples.append(
-            replace(
-                sample,
-                width=int(size[0]),
-                height=int(size[1]),
-                boxes=boxes[seen],
-                labels=sample.labels[seen],
-                ignore=(sample.ignore | (share < OBJECT_SHARE))[seen],
-                areas=None,
-                window=window,
-            )
-        )
-    return samples
+        width, height = window[2] - window[0], window[3] - window[1]
+        boxes, share = crop_boxes(sample.boxes, np.array(window[:2]), np.array([width, height]))
+        seen, ignore = share > 0, sample.ignore | (share < OBJECT_SHARE)
+        objects = boxes[seen], sample.labels[seen], ignore[seen]
+        tiles[window] = Sample(sample.path, width, height, *objects, sample.id)
+    return tiles
+
+
+@contextmanager
+def with_tiles(samples: list[Sample], tile: int | None) -> Iterator[list[Sample]]:
+    """The samples and their tiles, cut into a scratch folder to spare repeated decoding."""
+    if not tile:
+        yield samples
+        return
+
+    def cut(number: int) -> list[Sample]:
+        image, parts = samples[number].read(), []
+        for window, part in tile_samples(samples[number], tile).items():
+            path = Path(folder, f"{number}-{part.path.stem[:100]}@{window[0]},{window[1]}.png")
+            image.crop(window).save(path, compress_level=1)
+            parts.append(replace(part, path=path))
+        return parts
+
+    with TemporaryDirectory(prefix="frcnn-tiles-") as folder:
+        cuts = track(map_ahead(cut, range(len(samples))), "Cutting tiles", len(samples))
+        yield [*samples, *(part for parts in cuts for part in parts)]

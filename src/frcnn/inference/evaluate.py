@@ -65,8 +65,7 @@ def run_evaluation(
         detector = model if isinstance(model, Detector) else load(model, device=device)
         if unknown := unknown_classes(detector, dataset.classes):
             console.print(f"The model does not know these classes: {', '.join(unknown)}.")
-        known = (sample.path for part in dataset.splits.values() for sample in part)
-        given = given_proposals(proposals, [sample.path for sample in samples], known)
+        given = given_proposals(proposals, [sample.path for sample in samples], dataset.image_paths)
         found = detect_samples(detector, samples, dataset.classes, proposals=given, tile=tile)
     scores = score(samples, found, dataset.classes, max_detections or fitting_limit(samples))
     return Evaluation(scores, dataset, name, samples, found)

@@ -12,8 +12,11 @@ from frcnn.config import BackboneConfig, Config
 from frcnn.errors import ModelError
 from frcnn.models.backbone import TORCHVISION_MOBILENET, stock_network
 from frcnn.models.box_head import channels_last_columns
+from frcnn.models.conv import Conv
 from frcnn.models.paper_networks import PAPER_NETWORKS
 from frcnn.models.rcnn import RCNN
+from frcnn.ops.conv import convolve
+from frcnn.padded import Batch
 
 WITHOUT_IMAGENET = "zf", "vggm", TORCHVISION_MOBILENET
 
@@ -57,7 +60,35 @@ def from_classifier(
                     weight = channels_last_columns(weight, model.backbone.channels[0])
                 layer.weight.copy_(weight.flatten(1))
                 layer.bias.copy_(weights[f"fc{number}.bias"])
+            elif weights is None:  # from scratch, with no norms, the signal must keep its size
+                nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
     return model
+
+
+@torch.no_grad()
+def standardise(model: RCNN, batch: Batch) -> None:
+    """Rescale random layers, in order, until each channel has mean 0 and variance 1 on `batch`.
+
+    The papers' networks have no norms, and from scratch they barely learn without this start.
+    """
+
+    def adjust(layer: nn.Module, inputs: tuple[Tensor], _: Tensor) -> Tensor:
+        weight, bias = layer.get_parameter("weight"), layer.get_parameter("bias")
+        if isinstance(layer, Conv):
+            std, mean = torch.std_mean(convolve(inputs[0], layer, weight, bias), (0, 2, 3))
+        else:
+            std, mean = torch.std_mean(layer.forward(inputs[0]), (0, 1))
+        scale = 1 / std.mean().clamp(min=0.05)
+        weight *= scale
+        bias.sub_(mean).mul_(scale)
+        return layer.forward(inputs[0])
+
+    layers = [m for m in model.backbone.modules() if isinstance(m, Conv) and m.bias is not None]
+    layers += [m for head in model.heads for m in head.hidden if isinstance(m, nn.Linear)]
+    hooks = [layer.register_forward_hook(adjust) for layer in layers]
+    model.eval().losses(batch)
+    for hook in hooks:
+        hook.remove()
 
 
 @torch.no_grad()

@@ -40,5 +40,6 @@ def _keep_freed_memory() -> None:
     """Have glibc reuse large blocks. By default it maps each feature map afresh, page by page."""
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_THRESHOLD, 2**28)
+        for size in (2**25, 2**28):  # older versions refuse the larger one
+            libc.mallopt(_M_MMAP_THRESHOLD, size)
         libc.mallopt(_M_TRIM_THRESHOLD, 2**30)

@@ -87,7 +87,9 @@ class Loop:
     def _agree(self) -> tuple[float, bool]:
         """The share of the stage's time used, and whether to stop: the same in every process."""
         began = self.state.stage_began
-        used = (self.clock() - began) / max(self.deadline - began, 1e-3)
+        # The last validation and the report have to fit in too.
+        available = self.deadline - began - 2 * self.state.validation_seconds
+        used = (self.clock() - began) / max(available, 1e-3)
         votes = torch.tensor([used / ranks(), self.stop.is_set()], dtype=torch.float64)
         add_across(votes)
         return float(votes[0]), bool(votes[1])
@@ -103,7 +105,9 @@ class Loop:
         if self.learner.stage.name:
             line["stage"] = self.learner.stage.name
         if validate and self.validate:
+            began = self.clock()
             scores, loss = self.validate(self.learner)
+            state.validation_seconds = self.clock() - began
             line |= {"val_loss": loss, "ap": scores.ap, "ap50": scores.ap50, "ap75": scores.ap75}
             text += f"  val loss {loss:.3f}  AP {scores.ap:.3f}  AP50 {scores.ap50:.3f}"
             model.config = replace(model.config, min_score=scores.min_score)

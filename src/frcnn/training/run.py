@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 from torch import Tensor
 
-from frcnn.config import Preset
+from frcnn.config import Preset, Settings
 from frcnn.data.sample import Sample
 from frcnn.errors import FrcnnError, ModelError
 from frcnn.files import atomic_path, numbered
@@ -22,16 +22,22 @@ from frcnn.runtime.model_file import read_tensors, save_model
 RUN_VERSION = 1
 
 
-class Origin(msgspec.Struct):
+class Sources(Settings, frozen=True):
+    """Where a run's first weights and its proposals come from, if the user said."""
+
+    init: str | None = None
+    backbone_weights: str | None = None
+    proposals: str | None = None
+
+
+class Origin(Settings, frozen=True):
     """Everything that decides a run's outcome, and so must not change when it resumes."""
 
     settings: Preset
     preset: str
     data: dict[str, str]
     processes: int
-    init: str | None = None
-    backbone_weights: str | None = None
-    proposals: str | None = None
+    sources: Sources
 
 
 class State(msgspec.Struct):
@@ -45,6 +51,7 @@ class State(msgspec.Struct):
     updates: int = 0
     seconds: float = 0.0
     stage_began: float = 0.0
+    validation_seconds: float = 0.0
     best_ap: float = -1.0
     since_best: int = 0
     stage_done: bool = False

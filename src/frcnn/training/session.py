@@ -23,10 +23,10 @@ from frcnn.inference.proposing import external_proposals, rpn_proposals
 from frcnn.inference.scoring import detect_samples, join_classes
 from frcnn.inference.torch_engine import TorchEngine
 from frcnn.metrics.scores import Scores, fitting_limit, score
-from frcnn.models.pretrained import from_classifier, from_detector, imagenet_weights
+from frcnn.models.pretrained import from_classifier, from_detector, imagenet_weights, standardise
 from frcnn.models.rcnn import RCNN
 from frcnn.progress import console
-from frcnn.runtime.description import LAST
+from frcnn.runtime.description import BEST, LAST
 from frcnn.runtime.distributed import gather, rank, ranks
 from frcnn.runtime.model_file import load_model, read_tensors, save_model
 from frcnn.training.fitting import measure_offsets
@@ -35,6 +35,8 @@ from frcnn.training.loop import Loop
 from frcnn.training.run import State
 from frcnn.training.stages import SCHEDULES, Stage, enter
 from frcnn.training.watch import stop_requests
+
+Scored = tuple[Scores, list[Detections]]
 
 _LOSS_IMAGES = 32
 # Compiling takes minutes, and saves about a hundredth of a second a step.
@@ -53,8 +55,10 @@ class Session:
     """When this process took up the run, by `time.monotonic`."""
 
     def __post_init__(self) -> None:
-        self.origin = self.state.origin
-        self.config, self.recipe = self.origin.settings.model, self.origin.settings.recipe
+        self.sources = self.state.origin.sources
+        self._best: Scored | None = None
+        settings = self.state.origin.settings
+        self.config, self.recipe = settings.model, settings.recipe
         self._seconds_before = self.state.seconds
 
     def clock(self) -> float:
@@ -62,8 +66,11 @@ class Session:
 
     def run(
         self, checkpoint: dict[str, Tensor] | None, on_epoch: Callable[[dict[str, Any]], None]
-    ) -> None:
-        """Train to the end, from the start or from the `checkpoint` that `state` came with."""
+    ) -> Scored:
+        """Train to the end, from the start or from the `checkpoint` that `state` came with.
+
+        Returns how the best model does on the validation images.
+        """
         state, stages = self.state, SCHEDULES[self.recipe.schedule]
         result = None
         for number in range(state.stage, len(stages)):
@@ -100,32 +107,35 @@ class Session:
             if stage.name and rank() == 0:
                 save_model(result, self.folder / f"{stage.name}.safetensors")
             gather(None)  # the others wait for the files
+        return self._best or self._score(load_model(self.folder / BEST))
 
-    def score(self, model: RCNN) -> tuple[Scores, list[Detections]]:
-        """How `model` does on the validation images, and what it finds there."""
+    def _score(self, model: RCNN) -> Scored:
         detector = Detector(TorchEngine(model, self.device))
-        proposals = self.origin.proposals if self.config.input.tile else self._val_proposals
+        proposals = self.sources.proposals if self.config.input.tile else self._val_proposals
         found = detect_samples(detector, self.val, self.classes, proposals=proposals)
         return score(self.val, found, self.classes, fitting_limit(self.val)), found
 
     def _new_model(self, proposals: Sequence[Boxes] | None) -> RCNN:
-        if self.origin.init:
-            source = load_torch_model(self.origin.init)
+        if self.sources.init and self.sources.init != "imagenet":
+            source = load_torch_model(self.sources.init)
             places = join_classes(source.classes, self.classes)
             return from_detector(self.config, self.classes, source, places)
-        if self.origin.backbone_weights:
-            weights = read_tensors(Path(self.origin.backbone_weights))[0]
+        if self.sources.backbone_weights:
+            weights = read_tensors(Path(self.sources.backbone_weights))[0]
             model = from_classifier(self.config, self.classes, weights)
         else:
             published = imagenet_weights(self.config.backbone)
             model = from_classifier(self.config, self.classes, published)
+            if published is None:
+                batches = Batches(self.train, proposals, self.config.input, self.recipe)
+                standardise(model, batches.build(range(min(len(self.train), 8)), epoch=0))
         if self.config.head.measure_offsets and proposals is not None:
             measure_offsets(model, self.train, proposals)
         return model
 
     def _train_proposals(self, stage: Stage, before: Stage) -> Sequence[Boxes] | None:
         if self.config.rpn is None:
-            return external_proposals(self.train, self.config.search, self.origin.proposals)
+            return external_proposals(self.train, self.config.search, self.sources.proposals)
         if stage.rpn:
             return None
         console.print(f"Storing the proposals of {before.name}.")
@@ -139,7 +149,7 @@ class Session:
     def _val_proposals(self) -> Sequence[Boxes] | None:
         if self.config.rpn:
             return None
-        return external_proposals(self.val, self.config.search, self.origin.proposals)
+        return external_proposals(self.val, self.config.search, self.sources.proposals)
 
     def _batches(self, stage: Stage, proposals: Sequence[Boxes] | None) -> Batches:
         recipe = self.recipe
@@ -161,4 +171,7 @@ class Session:
             batch = tree_map_only(Tensor, lambda tensor: tensor.to(self.device), batch)
             losses.append(sum(map(float, learner.losses(learner.result, batch).values())))
         learner.model.train()
-        return self.score(learner.result)[0], round(sum(losses) / len(losses), 5)
+        scores, found = self._score(learner.result)
+        if scores.ap >= self.state.best_ap:
+            self._best = scores, found
+        return scores, round(sum(losses) / len(losses), 5)

@@ -7,22 +7,19 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from msgspec.structs import replace
 
 from frcnn.data.dataset import PathLike, load_dataset
 from frcnn.data.splits import train_and_val
-from frcnn.errors import DataError, FrcnnError, SettingsError, needs_extra
+from frcnn.data.tiles import with_tiles
+from frcnn.errors import DataError, FrcnnError, needs_extra
 from frcnn.files import check_output
-from frcnn.inference.loading import load_torch_model
 from frcnn.inference.proposing import given_proposals
-from frcnn.models.pretrained import WITHOUT_IMAGENET
 from frcnn.progress import console
-from frcnn.runtime.description import BEST
+from frcnn.report.evaluation import write_evaluation_report
 from frcnn.runtime.device import choose_device
-from frcnn.runtime.distributed import gather, rank, ranks
-from frcnn.runtime.model_file import load_model
-from frcnn.training import planning
-from frcnn.training.run import Origin, Run, State, choose_folder, describe_data, read_checkpoint
+from frcnn.runtime.distributed import gather, rank
+from frcnn.training.planning import Request, read_changes
+from frcnn.training.run import Run, Sources, State, choose_folder, describe_data, read_checkpoint
 from frcnn.training.session import Session
 
 
@@ -55,85 +52,40 @@ def train(
     check_output(folder, True, data, images)
     dataset = load_dataset(data, images=images, format=format)
     dataset.require_usable()
-    train_samples, val = train_and_val(dataset)
-    if all(sample.ignore.all() for sample in train_samples):
+    samples, val = train_and_val(dataset)
+    if all(sample.ignore.all() for sample in samples):
         raise DataError(f"The training images of {data} have no objects to learn from.")
+    given_proposals(proposals, [], dataset.image_paths)
 
     model: dict[str, Any] = {"rpn": None} if proposals else {}
     model |= {"backbone": {"name": backbone}} if backbone else {}
     model |= {"input": {"tile": tile or None}} if tile is not None else {}
-    changes = [
-        planning.read_changes(
-            config if config is None or isinstance(config, Mapping) else Path(config)
-        ),
-        {"model": model, "recipe": {k: v for k, v in recipe.items() if v is not None}},
-    ]
-    given = {
-        "preset": preset,
-        "init": None if init == "imagenet" else _pinned(init),
-        "backbone_weights": _pinned(backbone_weights),
-        "proposals": _pinned(proposals),
-    }
-    given_proposals(proposals, [], (s.path for part in dataset.splits.values() for s in part))
-    described = describe_data(dataset.classes, train=train_samples, val=val)
-    checkpoint = None
+    flags = {"model": model, "recipe": {k: v for k, v in recipe.items() if v is not None}}
+    sources = Sources(_pinned(init), _pinned(backbone_weights), _pinned(proposals))
+    request = Request(preset, [read_changes(config), flags], image_size, sources)
+    described = describe_data(dataset.classes, train=samples, val=val)
     if resume:
         state, checkpoint = read_checkpoint(folder)
-        now = replace(
-            state.origin,
-            settings=planning.apply(state.origin.settings, changes, image_size),
-            data=described,
-            processes=ranks(),
-            **{name: value for name, value in given.items() if value},
-        )
-        planning.require_same(state.origin, now, folder)
+        request.require_same(state.origin, described, folder)
     else:
-        source = load_torch_model(given["init"]).config if given["init"] else None
-        default = (
-            planning.preset_for(source) if source else "nano" if place.type == "cpu" else "balanced"
-        )
-        name = preset or default
-        settings = planning.plan(
-            name, None if preset else source, changes, image_size, train_samples
-        )
-        trunk = settings.model.backbone
-        if source and source.backbone != trunk:
-            raise SettingsError(
-                f"{init} has the backbone {source.backbone.name}, not {trunk.name}."
-            )
-        if not init and not backbone_weights:
-            if trunk == planning.preset_named("nano").model.backbone:
-                given["init"] = "starter"
-            elif trunk.name in WITHOUT_IMAGENET:  # random layers must not be frozen
-                settings = replace(settings, recipe=replace(settings.recipe, frozen_stride=0))
-        origin = Origin(
-            settings,
-            name,
-            described,
-            ranks(),
-            given["init"],
-            given["backbone_weights"],
-            given["proposals"],
-        )
-        state = State(origin)
+        default = "balanced" if place.type == "cuda" else "nano"
+        state, checkpoint = State(request.plan(samples, described, default)), None
 
-    settings = state.origin.settings
-    samples = planning.training_samples(train_samples, settings.model)
-    console.print(
-        f"Training {state.origin.preset} on {place} at image size "
-        f"{settings.model.input.short_side}: {len(samples):,} images, "
-        f"{len(val):,} to validate, {len(dataset.classes)} classes."
-    )
-    session = Session(state, dataset.classes, samples, val, folder, place, began)
-    with _explaining_memory(), _epoch_listener(folder, tensorboard) as on_epoch:
-        session.run(checkpoint, on_epoch)
-    scores, found = session.score(load_model(folder / BEST))
+    sizes = state.origin.settings.model.input
+    with (
+        _explaining_memory(),
+        _epoch_listener(folder, tensorboard) as on_epoch,
+        with_tiles(samples, sizes.tile) as samples,
+    ):
+        console.print(
+            f"Training {state.origin.preset} on {place} at image size {sizes.short_side}: "
+            f"{len(samples):,} images, {len(val):,} to validate, {len(dataset.classes)} classes."
+        )
+        session = Session(state, dataset.classes, samples, val, folder, place, began)
+        scores, found = session.run(checkpoint, on_epoch)
     if rank() == 0:
-        from frcnn.report.evaluation import write_evaluation_report
-
-        write_evaluation_report(
-            folder / "report.html", str(data), scores, val, found, state.history
-        )
+        report = folder / "report.html"
+        write_evaluation_report(report, str(data), scores, val, found, state.history)
     return Run(folder, scores, state.history)
 
 

@@ -33,8 +33,11 @@ def read_labels(tree: Tree, format: str | None = None) -> tuple[str, Labels]:
         raise DataError(f"{tree.source} can be read as {readings}. Choose one with --format.")
     format = format or next(iter(found), None)
     if format is None or format not in found:
+        suffixes = [suffix for reader in READERS.values() for suffix in reader.SUFFIXES]
+        suspects = [] if format or tree.source.is_file() else tree.with_suffix(*suffixes)
+        hint = f" ({suspects[0].name} is empty or in another format)" if suspects else ""
         raise NoLabelsError(
-            f"Found no {format or 'known'} labels in {tree.source}. "
+            f"Found no {format or 'known'} labels in {tree.source}{hint}. "
             f"Give an export, whole, in one of these formats: {', '.join(READERS)}."
         )
     labels = Labels()

@@ -62,7 +62,8 @@ class _Outlines(msgspec.Struct):
 def recognises(file: Path, text: str) -> bool:
     if re.match("captions_|person_keypoints_|panoptic_|image_info_", file.name):
         return False  # COCO's other tasks, which lie beside the `instances` files
-    return text.lstrip().startswith("{") and bool(re.search(r'"(images|annotations)"\s*:', text))
+    is_list = text.lstrip().startswith("[")
+    return not is_list and bool(re.search(r'"(images|annotations)"\s*:', text))
 
 
 def read(files: list[Path], tree: Tree, labels: Labels) -> None:
@@ -86,9 +87,8 @@ def _read_categories(
     for category in categories:
         is_parent = any(c.supercategory == category.name for c in categories if c is not category)
         if str(category.id) in used or not is_parent:
-            name = str(category.name)
-            label_of[category.id] = labels.label(name)
-            labels.category_ids.setdefault(split, {})[name] = category.id
+            label_of[category.id] = label = labels.label(str(category.name))
+            labels.category_ids.setdefault(split, {})[label] = category.id
     return label_of
 
 

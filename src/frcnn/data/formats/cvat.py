@@ -60,8 +60,8 @@ def _box(element: Element, file: Path, place: str) -> Sequence[float] | None:
         case "box":
             return turned_box(values("xtl", "ytl", "xbr", "ybr"), angle)
         case "polygon":
-            flat = [number(v, file, place) for v in re.split("[;,]", element.get("points", ""))]
-            return enclosing_box(list(zip(flat[::2], flat[1::2], strict=False)))
+            pairs = [point.partition(",")[::2] for point in element.get("points", "").split(";")]
+            return enclosing_box([[number(value, file, place) for value in xy] for xy in pairs])
         case "ellipse":
             x, y, rx, ry = values("cx", "cy", "rx", "ry")
             cos, sin = math.cos(math.radians(angle)), math.sin(math.radians(angle))

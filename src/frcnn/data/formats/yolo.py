@@ -140,13 +140,20 @@ def _class_names(description: _Description | None, tree: Tree) -> dict[int, str]
         return dict(sorted(names.items()) if isinstance(names, dict) else enumerate(names))
     files = [file for file in tree.files if _CLASS_FILES.fullmatch(file.name.lower())]
     files = files or [file for file in [tree.root.parent / "classes.txt"] if file.is_file()]
-    lists = sorted(((read_lines(file), file) for file in files), key=lambda pair: -len(pair[0]))
+    lists = sorted(((_read_names(file), file) for file in files), key=lambda pair: -len(pair[0]))
     for other, file in lists[1:]:
         if other != lists[0][0][: len(other)]:
             raise DataError(f"{lists[0][1]} and {file} list different classes. Make them agree.")
     if lists:
         return dict(enumerate(lists[0][0]))
     return {n: str(n) for n in range(description.nc)} if description and description.nc else None
+
+
+def _read_names(file: Path) -> list[str]:
+    names = [line for line in read_lines(file) if not line.startswith("# ")]
+    if names and re.fullmatch(r"(class(es)?|labels?|(class.)?names?):?", names[0].lower()):
+        raise DataError(f"{file}: {names[0]!r} looks like a heading. List only the class names.")
+    return names
 
 
 def _fields(line: str) -> list[str]:
