@@ -179,6 +179,13 @@ def test_real_datasets_load_as_they_stand(real_data):
     ]
 
 
+@every_format
+def test_classes_are_in_order_whichever_comes_first(tmp_path, format):
+    images = [("a.jpg", (80, 60), [("dog", 1, 1, 9, 9), ("cat", 2, 2, 8, 8)])]
+    dataset = load_dataset(write(tmp_path, format, images))
+    assert (dataset.classes, contents(dataset)) == (("cat", "dog"), images)
+
+
 def test_two_readings_are_both_named_with_the_flag_that_chooses(tmp_path):
     write(write(tmp_path, "voc"), "coco")
     with pytest.raises(DataError, match=r"voc.*coco.*--format"):

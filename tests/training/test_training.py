@@ -38,7 +38,7 @@ def paper_settings(preset):
 
 
 def interrupt_at(monkeypatch, step):
-    """Send this process a Ctrl-C during the given step."""
+    """Send this process a Ctrl-C as the given step ends, so that the next is the last."""
     add, steps = LossWatch.add, iter(range(1, 10**6))
 
     def add_and_interrupt(*arguments):
@@ -114,7 +114,7 @@ def test_a_killed_run_resumes_bit_for_bit(shapes, undisturbed, tmp_path):
 def test_ctrl_c_saves_in_mid_epoch_and_validation_has_no_side_effects(
     shapes, undisturbed, tmp_path, monkeypatch
 ):
-    interrupt_at(monkeypatch, 8)
+    interrupt_at(monkeypatch, 7)
     with pytest.raises(KeyboardInterrupt):
         frcnn.train(shapes, out=tmp_path, epochs=4, validate_every=9, **TINY)
     state = read_checkpoint(tmp_path)[0]
@@ -145,7 +145,7 @@ def test_the_four_steps_share_a_trunk_and_resume_in_mid_step(shapes, tmp_path, m
         ["box", "class"],
     ] * 2
 
-    interrupt_at(monkeypatch, 5)
+    interrupt_at(monkeypatch, 4)
     with pytest.raises(KeyboardInterrupt):
         frcnn.train(data, out=tmp_path / "cut", epochs=1, **options)
     assert (
@@ -174,9 +174,9 @@ def test_fast_rcnn_trains_on_search_and_any_preset_on_a_file(cli, shapes, tmp_pa
             "--proposals",
             "p.jsonl",
             "--epochs",
-            "6",
+            "12",
             "--validate-every",
-            "6",
+            "12",
             *FLAGS,
         ).code
         == 0

@@ -45,7 +45,7 @@ def advise(samples: Sequence[Sample], config: Config) -> list[str]:
         advice.append(f"{covered:.0%} of objects have an anchor of a similar shape (IoU 0.5).")
     native = float(np.median([min(sample.width, sample.height) for sample in samples]))
     wanted = min(short_side * TINY / low, native)
-    if low >= TINY:
+    if 1.1 * low >= TINY:
         advice.append("The image size suits these objects.")
     elif wanted < 1.1 * short_side:
         advice.append(f"Many objects are under {TINY} px, and the images hold no more detail.")

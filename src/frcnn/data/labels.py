@@ -69,6 +69,7 @@ class Labels:
     """Places outside the dataset's folder that the labels point to."""
     unit: str = "object"
     """What an object's number counts."""
+    _declared: int | None = None
 
     def label(self, name: str) -> int:
         """The class's index. It is entered if it is new."""
@@ -78,6 +79,8 @@ class Labels:
         return self.classes.setdefault(name, len(self.classes))
 
     def add(self, entry: Entry, shapes: Iterable[Shape]) -> None:
+        if self._declared is None:
+            self._declared = len(self.classes)
         rows = [
             (
                 len(self.entries),
@@ -87,10 +90,23 @@ class Labels:
                 np.nan,
                 shape.ignore,
             )
-            for shape in list(shapes)
+            for shape in shapes
         ]
         self.objects.append(np.array(rows, OBJECT))
         self.entries.append(entry)
+
+    def sort_classes(self) -> None:
+        """Put the classes that no list declared in order, after those that one did."""
+        names, declared = list(self.classes), self._declared
+        if declared is not None:
+            names[declared:] = sorted(
+                names[declared:], key=lambda n: n.zfill(9) if n.isdigit() else n
+            )
+            places = {name: place for place, name in enumerate(names)}
+            moved = np.array([places[name] for name in self.classes], np.int32)
+            for chunk in self.objects:
+                chunk["label"] = moved[chunk["label"]]
+            self.classes = places
 
     def report(self, file: Path, message: str) -> None:
         self.problems.append(Problem(file, message))

@@ -24,8 +24,8 @@ def draw_boxes(
 ) -> None:
     """Draw on `image` itself. The first box ends up on top."""
     pen = ImageDraw.Draw(image)
-    line = max(round(max(image.size) / 400), 1)
-    font = ImageFont.load_default(max(round(max(image.size) / 45), 11))
+    line = max(round(max(image.size) / 300), 1)
+    font = ImageFont.load_default(max(round(max(image.size) / 40), 11))
     rows = list(zip(np.reshape(boxes, (-1, 4)).tolist(), colours, strict=True))
     for box, colour in reversed(rows):
         pen.rectangle(box, outline=colour, width=line)

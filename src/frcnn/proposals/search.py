@@ -16,7 +16,7 @@ from frcnn.proposals.grouping import describe, group
 from frcnn.proposals.segmentation import segment, sorted_edges
 
 LONG_SIDE = 500
-MIN_SIDE = 10
+MIN_SIDE = 14
 
 
 class Strategies(NamedTuple):
@@ -67,7 +67,9 @@ def search(rgb: NDArray[np.uint8], mode: SearchMode, seed: int = 0) -> NDArray[n
     def prepare(space: str) -> tuple[np.ndarray, ...]:
         image = convert(rgb, space)
         smoothed = smooth(image)
-        return *sorted_edges(smoothed), pixel_bins(image, smoothed)
+        # Contrast counts in steps of two levels, and that of hue, which is noisy, in steps of four.
+        steps = np.array([4 if space[0] == "h" else 2, 2, 2], np.float32)[: len(image), None, None]
+        return *sorted_edges(smoothed / steps), pixel_bins(image, smoothed)
 
     def hierarchies(job: tuple[tuple[np.ndarray, ...], int]) -> list[np.ndarray]:
         (edges, weights, bins), k = job
@@ -77,9 +79,7 @@ def search(rgb: NDArray[np.uint8], mode: SearchMode, seed: int = 0) -> NDArray[n
     jobs = product(map_ahead(prepare, spaces), ks)
     found = [boxes for several in map_ahead(hierarchies, jobs) for boxes in several]
     # The last merge has position 1. Chance keeps large regions from always coming first.
-    positions = np.concatenate(
-        [np.arange(len(boxes), 0, -1).clip(max=len(boxes) // 2 + 1) for boxes in found]
-    )
+    positions = np.concatenate([np.arange(len(boxes), 0, -1) for boxes in found])
     ranks = positions * np.random.default_rng(seed).random(len(positions))
     boxes = np.concatenate(found)[np.argsort(ranks)]
     boxes = boxes[(boxes[:, 2:] - boxes[:, :2]).min(1) >= MIN_SIDE]

@@ -42,6 +42,7 @@ def read_labels(tree: Tree, format: str | None = None) -> tuple[str, Labels]:
         )
     labels = Labels()
     READERS[format].read(found[format], tree, labels)
+    labels.sort_classes()
     return format, labels
 
 
