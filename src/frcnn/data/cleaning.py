@@ -11,18 +11,19 @@ _SILENT_OVERSHOOT = 1.001  # pixels; tools disagree by one on where an image sta
 _LEAST_INSIDE = 0.5
 
 
-def clean_objects(labels: Labels, images: Sequence[Found | None]) -> np.ndarray:
-    """The usable objects, in pixels and clipped, sorted by entry."""
+def clean_objects(labels: Labels, images: Sequence[Found | None]) -> tuple[np.ndarray, ...]:
+    """The usable objects' entries, clipped boxes, labels, flags and areas, sorted by entry."""
     chunks = labels.objects or [np.zeros(0, OBJECT)]
     objects = chunks[0] if len(chunks) == 1 else np.concatenate(chunks)
     frames = np.array(
         [(*image.scale, image.width, image.height) if image else (0, 0, 0, 0) for image in images]
     ).reshape(-1, 4)
-    scale_x, scale_y, width, height = (column[objects["entry"]] for column in frames.T)
-    x1, y1, x2, y2 = objects["box"].T
-    relative = np.array([entry.relative for entry in labels.entries], bool)[objects["entry"]]
+    owners = objects["entry"].astype(np.intp)
+    scale_x, scale_y, width, height = frames.T.astype(np.float32).take(owners, 1)
+    relative = np.array([entry.relative for entry in labels.entries], bool)[owners]
 
     with np.errstate(all="ignore"):
+        x1, y1, x2, y2 = objects["box"].T.astype(np.float32, order="C")
         as_pixels = relative & (np.maximum(x2, y2) > 2)
         left, top, right, bottom = x1 * scale_x, y1 * scale_y, x2 * scale_x, y2 * scale_y
         overshoot = np.maximum.reduce([-left, -top, right - width, bottom - height])
@@ -45,7 +46,7 @@ def clean_objects(labels: Labels, images: Sequence[Found | None]) -> np.ndarray:
     names = list(labels.classes)
 
     def describe(index: int) -> str:
-        entry, item = labels.entries[objects["entry"][index]], objects[index]
+        entry, item = labels.entries[owners[index]], objects[index]
         corners = ", ".join(f"{edge:g}" for edge in item["box"])
         owner = f" of {entry.image}" if entry.pairing == "name" else ""
         return f"{labels.unit} {item['number']}{owner} ({names[item['label']]} at {corners})"
@@ -53,20 +54,19 @@ def clean_objects(labels: Labels, images: Sequence[Found | None]) -> np.ndarray:
     usable = width > 0
     for fault, mask in faults.items():
         for index in np.flatnonzero(mask & usable).tolist():
-            source = labels.entries[objects["entry"][index]].source
+            source = labels.entries[owners[index]].source
             labels.drop_object(source, f"{describe(index)} {fault}; dropped")
         usable &= ~mask
     for index in np.flatnonzero(usable & (overshoot > _SILENT_OVERSHOOT)).tolist():
-        source = labels.entries[objects["entry"][index]].source
-        labels.report(
-            source,
-            f"{describe(index)} reaches {overshoot[index]:.0f} px outside its image; clipped",
-        )
+        fault = f"reaches {overshoot[index]:.0f} px outside its image"
+        labels.report(labels.entries[owners[index]].source, f"{describe(index)} {fault}; clipped")
 
     kept = np.flatnonzero(usable)
-    kept = kept[np.argsort(objects["entry"][kept], kind="stable")]
-    cleaned = objects[kept]
-    cleaned["box"] = boxes[kept]
-    stated = cleaned["area"] * (scale_x * scale_y)[kept]
-    cleaned["area"] = np.where(stated > 0, stated, inside[kept])
-    return cleaned
+    kept = np.sort(owners[kept] << 32 | kept) & 0xFFFFFFFF  # a stable sort, several times faster
+    stated = objects["area"] * scale_x * scale_y
+    columns = (
+        objects["label"].astype(np.int64),
+        objects["ignore"],
+        np.where(stated > 0, stated, inside),
+    )
+    return tuple(column.take(kept, 0) for column in (owners, boxes, *columns))

@@ -100,13 +100,13 @@ def load_dataset(
     _report_lookalikes(labels, splits, source)
     # The images beside one split's annotation file may well belong to another's.
     whole = source.is_dir() or source.suffix.lower() in (".yaml", ".yml")
-    unlabelled_counts = _count_unlabelled(unlabelled if whole else [], tree, splits, labels)
+    counts = _count_unlabelled(unlabelled, tree, splits, labels) if unlabelled and whole else {}
     return Dataset(
         source,
         format,
         tuple(labels.classes),
         {name: splits[name] for name in _SPLIT_ORDER if name in splits},
-        unlabelled_counts,
+        counts,
         labels.problems,
         _verdict(labels, splits, source),
         labels.category_ids,
@@ -115,29 +115,21 @@ def load_dataset(
 
 
 def _gather(labels: Labels, found: Sequence[Found | None]) -> dict[str, list[Sample]]:
-    objects = clean_objects(labels, found)
-    labelled = {entry for chunk in labels.objects for entry in np.unique(chunk["entry"]).tolist()}
-    ends = np.searchsorted(objects["entry"], np.arange(len(found) + 1)).tolist()
-    boxes, names = objects["box"].astype(np.float32), objects["label"].astype(np.int64)
-    ignore, areas = objects["ignore"].copy(), objects["area"].copy()
+    owners, boxes, names, ignore, areas = clean_objects(labels, found)
+    ends = np.searchsorted(owners, np.arange(len(found) + 1)).tolist()
+    labelled = np.zeros(len(found), bool)
+    for chunk in labels.objects:
+        labelled[chunk["entry"]] = True
     splits = defaultdict(list)
     for index, (entry, image) in enumerate(zip(labels.entries, found, strict=True)):
         rows = slice(ends[index], ends[index + 1])
         # An image that lost all its boxes must not pass for one with no objects.
-        if image is None or (rows.start == rows.stop and index in labelled):
+        if image is None or (rows.start == rows.stop and labelled[index]):
             continue
-        id = image.path.stem if entry.id is None else entry.id
-        frame = image.path, image.width, image.height
-        sample = Sample(
-            *frame,
-            boxes[rows],
-            names[rows],
-            ignore[rows],
-            id,
-            areas[rows],
-            image.upright,
-            image.digest,
-        )
+        id = Path(image.file).stem if entry.id is None else entry.id
+        frame = image.file, image.width, image.height
+        objects = boxes[rows], names[rows], ignore[rows]
+        sample = Sample(*frame, *objects, id, areas[rows], image.upright, image.digest)
         for split in entry.splits:
             splits[split].append(sample)
     return splits

@@ -18,7 +18,7 @@ from frcnn.progress import track
 class Found(msgspec.Struct, gc=False):
     """An entry's image."""
 
-    path: Path
+    file: str | Path
     width: int
     height: int
     scale: tuple[float, float] = (1.0, 1.0)
@@ -33,7 +33,7 @@ def states_size(entry: Entry) -> bool:
 
 def as_stated(entry: Entry) -> Found:
     """The image as its labels describe it, unseen."""
-    found = Found(Path(entry.image or entry.source.stem), round(entry.width), round(entry.height))
+    found = Found(entry.image or entry.source, round(entry.width), round(entry.height))
     if entry.relative:
         found.scale = entry.width, entry.height
     return found
@@ -110,7 +110,7 @@ def _reconcile(entry: Entry, found: Found, turned: bool, labels: Labels) -> Foun
         if turned and not fits(found.width, found.height) and fits(found.height, found.width):
             found.width, found.height, found.upright = found.height, found.width, False
         sizes = (
-            f"says that {found.path.name} is {entry.width:g}×{entry.height:g}, "
+            f"says that {Path(found.file).name} is {entry.width:g}×{entry.height:g}, "
             f"but it is {found.width}×{found.height}"
         )
         if not fits(found.width, found.height):

@@ -19,7 +19,8 @@ OBJECT = np.dtype(
         ("box", "f8", 4),
         ("area", "f4"),  # NaN unless the file states one
         ("ignore", "?"),
-    ]
+    ],
+    align=True,
 )
 MAX_CLASSES = 10_000
 

@@ -14,7 +14,7 @@ from frcnn.media.image import Size, decode
 
 
 class Sample(msgspec.Struct, frozen=True, eq=False, gc=False):
-    path: Path
+    file: str | Path
     """The image, or the LabelMe file that holds it."""
     width: int
     height: int
@@ -32,6 +32,11 @@ class Sample(msgspec.Struct, frozen=True, eq=False, gc=False):
     """False if the labels were drawn on the stored pixels, without their EXIF rotation."""
     digest: str = ""
     """A hash of the file's content, if the image has been checked."""
+
+    @property
+    def path(self) -> Path:
+        """Made on demand: making them all takes as long as parsing a large label file."""
+        return Path(self.file)
 
     def read(self, needed: Callable[[int, int], Size] | None = None) -> Image.Image:
         """The pixels that the boxes refer to, possibly reduced as far as `needed` allows."""

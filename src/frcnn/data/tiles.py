@@ -47,7 +47,7 @@ def tile_samples(sample: Sample, tile: int) -> dict[Window, Sample]:
         boxes, share = crop_boxes(sample.boxes, np.array(window[:2]), np.array([width, height]))
         seen, ignore = share > 0, sample.ignore | (share < OBJECT_SHARE)
         objects = boxes[seen], sample.labels[seen], ignore[seen]
-        tiles[window] = Sample(sample.path, width, height, *objects, sample.id)
+        tiles[window] = Sample(sample.file, width, height, *objects, sample.id)
     return tiles
 
 
@@ -63,7 +63,7 @@ def with_tiles(samples: list[Sample], tile: int | None) -> Iterator[list[Sample]
         for window, part in tile_samples(samples[number], tile).items():
             path = Path(folder, f"{number}-{part.path.stem[:100]}@{window[0]},{window[1]}.png")
             image.crop(window).save(path, compress_level=1)
-            parts.append(replace(part, path=path))
+            parts.append(replace(part, file=path))
         return parts
 
     with TemporaryDirectory(prefix="frcnn-tiles-") as folder:

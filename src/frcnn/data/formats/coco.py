@@ -1,8 +1,7 @@
 """COCO JSON: a file for each split. Ids are opaque, and only ever compared."""
 
 import re
-from collections.abc import Iterable
-from itertools import chain
+from itertools import chain, repeat
 from pathlib import Path
 
 import msgspec
@@ -82,11 +81,13 @@ def read(files: list[Path], tree: Tree, labels: Labels) -> None:
 def _read_categories(
     categories: list[_Category], annotations: list[_Annotation], split: str, labels: Labels
 ) -> dict[Id, int]:
-    used = {str(id) for id in {annotation.category_id for annotation in annotations}}
+    parents = {str(c.supercategory) for c in categories if c.supercategory != c.name}
+    # A parent that shares its name with a real class simply merges with it.
+    suspects = {str(c.id) for c in categories if str(c.name) in parents}
+    unused = suspects and suspects - set(map(str, {a.category_id for a in annotations}))
     label_of = {}
     for category in categories:
-        is_parent = any(c.supercategory == category.name for c in categories if c is not category)
-        if str(category.id) in used or not is_parent:
+        if str(category.id) not in unused:
             label_of[category.id] = label = labels.label(str(category.name))
             labels.category_ids.setdefault(split, {})[label] = category.id
     return label_of
@@ -109,10 +110,13 @@ def _read_images(file: Path, images: list[_Image], split: str, labels: Labels) -
     return entry_of
 
 
-def _look_up(ids: Iterable[Id], known: dict[Id, int]) -> list[int]:
+def _look_up(ids: list[Id], known: dict[Id, int]) -> np.ndarray:
     """-1 stands for an unknown id. Scripts mix 7 and "7", which mean the same."""
-    as_text = {str(id): value for id, value in known.items()}
-    return [known[id] if id in known else as_text.get(str(id), -1) for id in ids]
+    places = np.fromiter(map(known.get, ids, repeat(-1)), np.int32, len(ids))
+    if strays := np.flatnonzero(places < 0).tolist():
+        as_text = {str(id): value for id, value in known.items()}
+        places[strays] = [as_text.get(str(ids[index]), -1) for index in strays]
+    return places
 
 
 def _read_objects(
@@ -126,22 +130,19 @@ def _read_objects(
     objects["number"] = np.arange(1, len(annotations) + 1)
     objects["entry"] = _look_up([a.image_id for a in annotations], entry_of)
     objects["label"] = _look_up([a.category_id for a in annotations], label_of)
-    objects["area"] = np.array([a.area for a in annotations], float)
-    objects["ignore"] = [
-        (is_set(a.iscrowd) or is_set(a.ignore)) if a.iscrowd or a.ignore else False
-        for a in annotations
-    ]
-    missing = (None,) * 4
-    written = (a.bbox if a.bbox and len(a.bbox) == 4 else missing for a in annotations)
-    boxes = objects["box"]
-    boxes[:] = np.fromiter(chain.from_iterable(written), float, boxes.size).reshape(-1, 4)
+    objects["area"] = np.fromiter([a.area or np.nan for a in annotations], float, len(objects))
+    written = [a.bbox if a.bbox and len(a.bbox) == 4 else (None,) * 4 for a in annotations]
+    boxes = np.fromiter(chain.from_iterable(written), float, 4 * len(objects)).reshape(-1, 4)
     boxes[:, 2:] += boxes[:, :2]
-    for index, annotation in enumerate(annotations):
-        if annotation.attributes and isinstance(annotation.attributes, _Attributes):
-            boxes[index] = turned_box(boxes[index], annotation.attributes.rotation or 0)
+    for index, a in enumerate(annotations):
+        if a.iscrowd or a.ignore:
+            objects["ignore"][index] = is_set(a.iscrowd) or is_set(a.ignore)
+        if a.attributes and isinstance(a.attributes, _Attributes):
+            boxes[index] = turned_box(boxes[index], a.attributes.rotation or 0)
     if boxless := [i for i in np.flatnonzero(np.isnan(boxes[:, 0])) if not annotations[i].bbox]:
         outlines = read_json(file, _Outlines).annotations
         boxes[boxless] = [_polygon_box(outlines[i].segmentation) for i in boxless]
+    objects["box"] = boxes
 
     orphan = (objects["entry"] < 0) | (objects["label"] < 0)
     for index in np.flatnonzero(orphan).tolist():
