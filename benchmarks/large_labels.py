@@ -36,13 +36,20 @@ SCORE = {
 
 
 def write(folder, images, boxes, detections_per_box):
-    """Boxes only, as detection tools export them. COCO's own masks would slow the peer further."""
+    """Boxes with empty outlines, as labelling tools export them. COCO's own masks would slow the peer further."""
     rng, annotations = random.Random(0), []
     for id in range(1, boxes + 1):
         box = [round(rng.uniform(5, 230), 2) for _ in range(4)]
         owner = {"image_id": rng.randrange(images), "category_id": rng.randrange(80)}
         annotations.append(
-            {"id": id, **owner, "bbox": box, "area": round(box[2] * box[3], 2), "iscrowd": 0}
+            {
+                "id": id,
+                **owner,
+                "bbox": box,
+                "area": round(box[2] * box[3], 2),
+                "segmentation": [],
+                "iscrowd": 0,
+            }
         )
     content = {
         "images": [

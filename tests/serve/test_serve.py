@@ -1,6 +1,7 @@
 import http.client
 import io
 import json
+import shutil
 import socket
 import threading
 import time
@@ -10,6 +11,7 @@ from contextlib import closing, contextmanager
 import pytest
 import uvicorn
 from PIL import Image
+from playwright.sync_api import expect, sync_playwright
 from scenes import photo
 
 from frcnn.media.image import EXAMPLE
@@ -62,6 +64,22 @@ def test_routes(port, starter):
         )
         == expected
     )
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on the PATH")
+def test_the_page_shows_boxes_follows_its_slider_and_keeps_names_as_text(starter, monkeypatch):
+    names = tuple(f"<i>{name}" for name in starter.classes)
+    monkeypatch.setattr(starter.engine, "classes", names)
+    with serving(create_app(starter)) as port, sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        page.goto(f"http://127.0.0.1:{port}")
+        expect(page.locator("#shown")).not_to_be_empty(timeout=30_000)
+        page.set_input_files("#file", EXAMPLE)
+        expect(page.locator(".box").last).to_contain_text("<i>person", timeout=30_000)
+        page.fill("#threshold", "1")
+        expect(page.locator(".box")).to_have_count(0)
+        page.set_input_files("#file", __file__)
+        expect(page.locator("#status")).to_contain_text("not an image")
 
 
 def test_refusals(port):

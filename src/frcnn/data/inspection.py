@@ -33,7 +33,7 @@ def states_size(entry: Entry) -> bool:
 
 def as_stated(entry: Entry) -> Found:
     """The image as its labels describe it, unseen."""
-    found = Found(entry.image or entry.source, round(entry.width), round(entry.height))
+    found = Found(entry.image or entry.source, int(entry.width), int(entry.height))
     if entry.relative:
         found.scale = entry.width, entry.height
     return found

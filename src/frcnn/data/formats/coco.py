@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from frcnn.data.formats.parsing import is_set, read_json
+from frcnn.data.formats.parsing import collector_paused, is_set, read_json
 from frcnn.data.labels import OBJECT, Entry, Labels, enclosing_box, turned_box
 from frcnn.data.tree import Tree
 
@@ -65,6 +65,7 @@ def recognises(file: Path, text: str) -> bool:
     return not is_list and bool(re.search(r'"(images|annotations)"\s*:', text))
 
 
+@collector_paused()
 def read(files: list[Path], tree: Tree, labels: Labels) -> None:
     labels.unit = "annotation"
     for file in files:
