@@ -14,13 +14,10 @@ VARIANTS = {
     "default": {},
     "plain-score": {"model": {"head": {"iou_aware": False}}},
     "smooth-l1": {"model": {"rpn": SMOOTH_L1, "head": SMOOTH_L1}},
+    "hard-nms": {"model": {"head": {"soft_sigma": 0, "nms_iou": 0.5}}},
     "no-average": {"recipe": {"average": False}},
     "no-scale-jitter": {"recipe": {"scale_jitter": (1, 1)}},
     "no-colour-jitter": {"recipe": {"colour_jitter": 0}},
-    "frozen-8": {"recipe": {"frozen_stride": 8}},
-    "slow-backbone": {"recipe": {"backbone_rate": 0.15}},
-    "half-rate": {"recipe": {"learning_rate": 5e-4}},
-    "smooth": {"model": {"pyramid": {"smooth": True}}},
 }
 
 parser = argparse.ArgumentParser(description=__doc__)

@@ -18,7 +18,7 @@ from frcnn.cli import main
 # The images are 240 pixels high, so anchors and samples shrink to match, as do the fc layers that
 # have no pretrained weights. Dropout and flips, which exist to hinder overfitting, are off.
 OVERFIT_IMAGES = "BloodImage_00001", "BloodImage_00008", "BloodImage_00010"
-OVERFIT_EPOCHS = {"vgg16": 60, "zf": 70, "vggm": 70}
+OVERFIT_EPOCHS = {"faster-vgg16": 60, "fast-vgg16": 85}  # the others take 70
 SMALL_HEAD = {"sampling": {"count": 64, "positive_fraction": 0.5}, "dropout": 0}
 SMALL_RPN = {
     "anchor_sizes": [[36, 52, 96]],
@@ -56,7 +56,7 @@ def overfit(name, folder):
         batch_size=1,
         learning_rate=3e-3,
         warmup=0.05,
-        epochs=OVERFIT_EPOCHS[preset.partition("-")[2]],
+        epochs=OVERFIT_EPOCHS.get(preset, 70),
         flip=False,
         validate_every=999,
     )
@@ -84,7 +84,9 @@ def voc(name, folder):
 
 if __name__ == "__main__":
     job, *names = sys.argv[1:] or sys.exit(__doc__)
-    every = [f"{kind}-{network}" for network in OVERFIT_EPOCHS for kind in ("faster", "fast")]
+    every = [
+        f"{kind}-{network}" for network in ("vgg16", "zf", "vggm") for kind in ("faster", "fast")
+    ]
     for name in names or ([*every, "alternating"] if job == "overfit" else VOC_TARGETS):
         began = time.perf_counter()
         with tempfile.TemporaryDirectory() as folder:

@@ -137,6 +137,8 @@ class HeadConfig(Settings, frozen=True):
     """The lowest score that counts in evaluation."""
     min_side: Weight = 1e-2
     nms_iou: Fraction = 0.5
+    soft_sigma: Weight = 0.0
+    """Above 0, Soft-NMS follows: each better box of its class scales a score by exp(-IoU² / σ)."""
     max_detections: Count = 100
 
     def __post_init__(self) -> None:

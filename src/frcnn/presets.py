@@ -38,6 +38,8 @@ _NANO = Preset(
             box_loss=BoxLoss("giou", weight=5.0),
             iou_aware=True,
             min_score=0.01,
+            nms_iou=0.8,
+            soft_sigma=0.5,
         ),
     ),
     Recipe(learning_rate=6e-4, backbone_rate=0.4, frozen_stride=8, crop=0.8),
@@ -47,7 +49,13 @@ _BALANCED = Preset(
     Config(
         input=InputConfig(pad_multiple=64),
         rpn=RpnConfig(box_loss=BoxLoss("giou", weight=2.0), train_top=(2000, 1000)),
-        head=HeadConfig(box_loss=BoxLoss("giou", weight=10.0), iou_aware=True, min_score=0.01),
+        head=HeadConfig(
+            box_loss=BoxLoss("giou", weight=10.0),
+            iou_aware=True,
+            min_score=0.01,
+            nms_iou=0.8,
+            soft_sigma=0.5,
+        ),
     ),
     Recipe(),
 )

@@ -118,7 +118,7 @@ def test_objects_on_seams_are_reported_once_and_whole():
                 np.zeros(len(seen), np.int64),
             )
         )
-    assert sorted(merge_tiles(outputs, windows, 0.5).boxes.tolist()) == sorted(objects.tolist())
+    assert sorted(merge_tiles(outputs, windows).boxes.tolist()) == sorted(objects.tolist())
 
 
 def test_tiles_find_objects_too_small_for_the_whole_image(starter):

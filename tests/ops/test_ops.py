@@ -1,3 +1,5 @@
+import math
+
 import pytest
 import torch
 import torchvision
@@ -10,7 +12,7 @@ from frcnn.config import HeadConfig
 from frcnn.ops import boxes as geometry
 from frcnn.ops.anchors import anchors_at, cell_anchors
 from frcnn.ops.match import Matches, match
-from frcnn.ops.nms import nms, suppress
+from frcnn.ops.nms import nms, soft_suppress, suppress
 from frcnn.ops.roi import pool, pool_regions
 from frcnn.ops.sample import sample
 from frcnn.padded import Targets
@@ -128,6 +130,17 @@ def test_suppression_by_class_equals_torchvision(generator, limit):
     found = suppress(boxes.view(1, 3, 40, 4), scores.view(1, 3, 40), 0.2, limit)
     assert torch.equal(found.boxes[found.valid], boxes[expected])
     assert torch.equal(found.labels[found.valid], classes[expected])
+
+
+def test_soft_nms_lowers_overlapping_boxes_of_the_same_class_only():
+    one_class = [[0.0, 0, 10, 10], [0, 0, 10, 9], [0, 0, 10, 5], [50, 50, 60, 60]]
+    boxes, scores = torch.tensor([[one_class] * 2]), torch.full((1, 2, 4), -torch.inf)
+    scores[0, 0], scores[0, 1, 0] = torch.tensor([0.9, 0.8, 0.7, 0.5]), 0.6
+    found = soft_suppress(boxes, scores, HeadConfig(nms_iou=0.8, soft_sigma=0.5), torch.tensor(0.1))
+    assert found.scores[found.valid].tolist() == pytest.approx(
+        [0.9, 0.6, 0.5, 0.7 * math.exp(-0.25 / 0.5)]
+    )
+    assert found.labels[found.valid].tolist() == [0, 1, 0, 0]
 
 
 @given(generators)

@@ -170,5 +170,5 @@ class Detector:
             return Detections(*placed[0], self.classes, *image.size)
         from frcnn.inference.tiling import merge_tiles
 
-        merged = merge_tiles(placed, image.windows, self.config.head.nms_iou)
+        merged = merge_tiles(placed, image.windows)
         return Detections(*merged, self.classes, *image.size)

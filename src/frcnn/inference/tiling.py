@@ -9,10 +9,11 @@ from frcnn.data.tiles import OVERLAP, Window
 from frcnn.inference.engine import Output
 from frcnn.metrics.overlap import overlaps
 
+_SAME_IOU = 0.5
 _EDGE = 0.015  # of a tile's side: a box this near an inner edge is taken to be cut by it
 
 
-def merge_tiles(outputs: Sequence[Output], windows: Sequence[Window], nms_iou: float) -> Output:
+def merge_tiles(outputs: Sequence[Output], windows: Sequence[Window]) -> Output:
     """`outputs` are in the image's pixels. The first, like the first window, is the whole image."""
     boxes, scores, labels = (np.concatenate(field) for field in zip(*outputs, strict=True))
     frames = np.repeat(np.array(windows, float), [len(output.scores) for output in outputs], 0)
@@ -29,16 +30,14 @@ def merge_tiles(outputs: Sequence[Output], windows: Sequence[Window], nms_iou: f
 
     merged, kept = boxes.astype(float), []
     for group in np.split(rows, np.flatnonzero(np.diff(labels[rows])) + 1):
-        kept.append(_merge(merged, frames, cut, group, nms_iou))
+        kept.append(_merge(merged, frames, cut, group))
     rows = np.concatenate(kept)
     rows = rows[np.argsort(-scores[rows], kind="stable")]
     return Output(merged[rows].astype(np.float32), scores[rows], labels[rows])
 
 
 @njit(cache=True, nogil=True)
-def _merge(
-    boxes: np.ndarray, frames: np.ndarray, cut: np.ndarray, order: np.ndarray, nms_iou: float
-) -> np.ndarray:
+def _merge(boxes: np.ndarray, frames: np.ndarray, cut: np.ndarray, order: np.ndarray) -> np.ndarray:
     """Greedily keep the rows of one class, best first, growing cut boxes by their other pieces.
 
     Two boxes are one object if they agree within the part of the image that both windows see.
@@ -54,7 +53,7 @@ def _merge(
                 low = max(frames[old, i % 2], frames[new, i % 2])
                 high = min(frames[old, i % 2 + 2], frames[new, i % 2 + 2])
                 pair[0, i], pair[1, i] = min(max(a[i], low), high), min(max(b[i], low), high)
-            if overlaps(pair[:1], pair[1:], plain)[0, 0] > nms_iou:
+            if overlaps(pair[:1], pair[1:], plain)[0, 0] > _SAME_IOU:
                 for i in range(4):
                     further = (
                         frames[new, i] < frames[old, i]

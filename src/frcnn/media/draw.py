@@ -38,7 +38,8 @@ def draw_boxes(
 
 def draw(source: ImageLike, found: Detections) -> Image.Image:
     """A copy of the image, at any scale, with the detections on it."""
-    image = read_image(source).copy()
+    image = read_image(source)
+    image = image.copy() if image is source else image
     scale = np.tile(np.divide(image.size, (found.width, found.height)), 2)
     captions = [
         f"{name} {score:.2f}" for name, score in zip(found.names, found.scores, strict=True)

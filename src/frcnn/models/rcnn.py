@@ -18,7 +18,7 @@ from frcnn.models.pyramid import Pyramid
 from frcnn.models.rpn import Features, RegionProposer
 from frcnn.ops.boxes import clip, decode, iou, shortest_side, take
 from frcnn.ops.match import match
-from frcnn.ops.nms import suppress, trim
+from frcnn.ops.nms import soft_suppress, trim
 from frcnn.ops.roi import pool_regions
 from frcnn.ops.sample import sample
 from frcnn.padded import Batch, PaddedBoxes, Targets
@@ -95,7 +95,7 @@ class RCNN(nn.Module):
         boxes = clip(boxes.flatten(1, 2), sizes).view_as(boxes)
         usable = valid[:, None] & (scores > min_score) & (shortest_side(boxes) >= config.min_side)
         scores = scores.where(usable, -torch.inf)
-        return suppress(boxes, scores, config.nms_iou, config.max_detections)
+        return soft_suppress(boxes, scores, config, min_score)
 
     def losses(self, batch: Batch, *, rpn: bool = True, head: bool = True) -> dict[str, Tensor]:
         """The losses of the chosen parts. The head learns from the batch's proposals, if any."""

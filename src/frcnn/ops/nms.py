@@ -6,7 +6,8 @@ B images, L lists in each (pyramid levels or classes), N boxes in each list.
 import torch
 from torch import Tensor
 
-from frcnn.ops.boxes import take
+from frcnn.config import HeadConfig
+from frcnn.ops.boxes import iou, take
 from frcnn.ops.dispatch import is_eager_cpu, kernels_for
 from frcnn.padded import PaddedBoxes
 
@@ -40,6 +41,28 @@ def suppress(boxes: Tensor, scores: Tensor, threshold: float, limit: int) -> Pad
     picked = take(boxes.flatten(1, 2), labels * length + index.flatten(1).gather(1, order))
     valid = best > -torch.inf
     return PaddedBoxes(picked.where(valid[..., None], 0.0), best.where(valid, 0.0), labels, valid)
+
+
+def soft_suppress(
+    boxes: Tensor, scores: Tensor, config: HeadConfig, min_score: Tensor
+) -> PaddedBoxes:
+    """`suppress`, and then Soft-NMS on its survivors if the head asks for it.
+
+    Every better box takes its toll at once, rather than in turns, so no loop is needed.
+    """
+    limit = config.max_detections
+    if not config.soft_sigma:
+        return suppress(boxes, scores, config.nms_iou, limit)
+    # Near-duplicates survive the first step, so it needs more room. The second is quadratic in it.
+    room = max(limit, min(3 * limit, 1500))
+    found = trim(suppress(boxes, scores, config.nms_iou, room))
+    rivals = found.labels[:, :, None] == found.labels[:, None]
+    overlap = (iou(found.boxes[:, :, None], found.boxes[:, None]) * rivals).triu(1)
+    lowered = found.scores * torch.exp(-overlap.square().sum(1) / config.soft_sigma)
+    best, order = _top(lowered, min(limit, lowered.shape[1]))
+    return PaddedBoxes(
+        take(found.boxes, order), best, found.labels.gather(1, order), best > min_score
+    )
 
 
 def _top(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:

@@ -16,7 +16,8 @@ from frcnn.metrics.scores import fitting_limit
 from frcnn.models.rcnn import RCNN
 from frcnn.ops.boxes import encode
 
-_IMAGES_TO_SEE = 3000
+_IMAGES_TO_SEE = 2400
+_MOST_FOR_SOFT_NMS = 500
 _EASY_SIZE = 48  # pixels after resizing
 
 
@@ -40,10 +41,12 @@ def fitting_limits(config: Config, samples: Sequence[Sample]) -> dict[str, Any]:
     """Raise the limits that crowded images would hit, and shrink anchors for small objects."""
     counts = [len(sample.boxes) for sample in samples]
     crowd, most = int(np.percentile(counts, 95)), max(counts)
-    head = {
+    head: dict[str, Any] = {
         "max_detections": max(config.head.max_detections, fitting_limit(samples)),
         "sampling": {"count": max(config.head.sampling.count, min(4 * crowd, 512))},
     }
+    if config.head.soft_sigma and head["max_detections"] > _MOST_FOR_SOFT_NMS:
+        head |= {"soft_sigma": 0, "nms_iou": 0.5}
     if config.rpn is None:
         return {"head": head}
     wanted = min(max(8 * crowd, 2 * most), 20_000)
