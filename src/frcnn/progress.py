@@ -1,5 +1,6 @@
 """Progress bars and notices. They go to standard error, so that standard output holds results."""
 
+import os
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
@@ -14,7 +15,11 @@ from rich.progress import (
 
 T = TypeVar("T")
 
-console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+_IS_EXTRA_PROCESS = os.environ.get("WORLD_SIZE", "1") != "1" and os.environ.get("RANK", "0") != "0"
+
+console = Console(
+    quiet=_IS_EXTRA_PROCESS, stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True
+)
 
 
 def track(items: Iterable[T], title: str, total: int | None = None) -> Iterator[T]:

@@ -169,6 +169,17 @@ def test_training_never_sees_a_copy_of_a_val_image(tmp_path):
     assert (len(train), len(val)) == (23, 8)
 
 
+def test_losing_much_of_one_split_stops_everything(tmp_path):
+    write_shapes(tmp_path)
+    for number in range(4):
+        (tmp_path / f"val/val{number}.png").unlink()
+    assert "4 of the 8 val images" in load_dataset(tmp_path).verdict
+
+
+def test_a_val_folder_named_by_itself_is_scored_whole(shapes):
+    assert len(scoring_split(load_dataset(shapes / "val"), None)[1]) == 8
+
+
 def test_a_single_annotation_file_is_scored_whole(tmp_path):
     dataset = load_dataset(write(tmp_path, "csv") / "boxes.csv")
     assert len(scoring_split(dataset, None)[1]) == 3

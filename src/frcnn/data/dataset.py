@@ -176,4 +176,11 @@ def _verdict(labels: Labels, splits: dict[str, list[Sample]], source: Path) -> s
                 f"{len(lost):,} of the {total:,} {kind} in {source} are unusable, so results would "
                 f"mislead. The first is in {lost[0].file}: {lost[0].message}"
             )
+    for split, total in Counter(name for entry in labels.entries for name in entry.splits).items():
+        missing = total - len(splits.get(split, ()))
+        if missing == total or missing > max(MAX_LOST_SHARE * total, _ALWAYS_BEARABLE):
+            return (
+                f"{missing:,} of the {total:,} {split} images in {source} are unusable, so results "
+                "would mislead. `frcnn check` names them."
+            )
     return None if samples else f"{source} has no labelled images."

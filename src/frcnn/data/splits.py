@@ -3,9 +3,11 @@
 import hashlib
 import re
 from collections.abc import Sequence
+from pathlib import Path
 
 from frcnn.data.dataset import Dataset
 from frcnn.data.sample import Sample
+from frcnn.data.tree import split_named
 from frcnn.errors import DataError
 from frcnn.progress import console
 
@@ -55,11 +57,18 @@ def train_and_val(dataset: Dataset) -> tuple[list[Sample], list[Sample]]:
     return train, val
 
 
+def _is_one_split(source: Path) -> bool:
+    """Whether `source` is a single file, or the val or test folder of a larger dataset."""
+    source = source.resolve()
+    siblings = (split_named(folder.name) for folder in source.parent.glob("*/"))
+    return source.is_file() or (split_named(source.name) in ("val", "test") and "train" in siblings)
+
+
 def scoring_split(dataset: Dataset, split: str | None) -> tuple[str, list[Sample]]:
     """The named split. By default val, or all of a single file, or what training holds out."""
     splits = dataset.splits
     if split is None:
-        whole = "val" not in splits and (dataset.source.is_file() or "train" not in splits)
+        whole = "val" not in splits and (_is_one_split(dataset.source) or "train" not in splits)
         split = "all" if whole else "val"
     if split == "all":
         return split, list({id(s): s for samples in splits.values() for s in samples}.values())
