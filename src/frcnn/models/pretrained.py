@@ -79,12 +79,17 @@ def standardise(model: RCNN, batch: Batch) -> None:
         else:
             std, mean = torch.std_mean(layer.forward(inputs[0]), (0, 1))
         scale = 1 / std.mean().clamp(min=0.05)
-        weight *= scale
+        weight.mul_(scale)
         bias.sub_(mean).mul_(scale)
         return layer.forward(inputs[0])
 
-    layers = [m for m in model.backbone.modules() if isinstance(m, Conv) and m.bias is not None]
-    layers += [m for head in model.heads for m in head.hidden if isinstance(m, nn.Linear)]
+    layers: list[nn.Module] = [
+        layer
+        for layer in model.backbone.modules()
+        if isinstance(layer, Conv) and layer.bias is not None
+    ]
+    hidden = (layer for head in model.heads for layer in head.get_submodule("hidden").children())
+    layers += [layer for layer in hidden if isinstance(layer, nn.Linear)]
     hooks = [layer.register_forward_hook(adjust) for layer in layers]
     model.eval().losses(batch)
     for hook in hooks:
