@@ -159,7 +159,9 @@ def test_the_five_published_formats_hold_the_same_273_boxes(real_data):
     assert sum(len(boxes) for *_, boxes in found[0]) == 273
     for other in found[1:]:
         for (name, size, boxes), theirs in zip(found[0], other, strict=True):
-            assert (name, size, len(boxes)) == (*theirs[:2], len(theirs[2]))
+            # LabelMe's files hold their images, so they stand for them.
+            assert Path(name).stem == Path(theirs[0]).stem
+            assert (size, len(boxes)) == (theirs[1], len(theirs[2]))
             for label, *box in boxes:
                 assert any(
                     label == n and np.abs(np.subtract(box, b)).max() <= 1 for n, *b in theirs[2]

@@ -55,7 +55,9 @@ class ProposalFile:
             boxes = checked_boxes(
                 line.boxes, f"{path}: line {number}: the proposals of {line.source}"
             )
-            self._lines[image_stem(["", *path_parts(line.source)][-1])].append((line.source, boxes))
+            # An image inside a LabelMe file goes by that file's name.
+            name = ["", *path_parts(line.source)][-1].removesuffix(".json")
+            self._lines[image_stem(name)].append((line.source, boxes))
 
     def require_known(self, images: Iterable[Path]) -> None:
         """Refuse lines for images that are neither among `images` nor on the disk."""
