@@ -131,7 +131,7 @@ def test_the_four_steps_share_a_trunk_and_resume_in_mid_step(shapes, tmp_path, m
         "device": "cpu",
     }
     options["config"]["model"]["rpn"]["anchor_sizes"] = [[32, 48, 64]]
-    data = write_shapes(tmp_path / "set", 4, 2)
+    data = write_shapes(tmp_path / "set", 6, 2)
     whole = frcnn.train(data, out=tmp_path / "whole", epochs=1, **options)
 
     def same(prefix, a, b):
@@ -145,13 +145,15 @@ def test_the_four_steps_share_a_trunk_and_resume_in_mid_step(shapes, tmp_path, m
         ["box", "class"],
     ] * 2
 
-    interrupt_at(monkeypatch, 4)
-    with pytest.raises(KeyboardInterrupt):
-        frcnn.train(data, out=tmp_path / "cut", epochs=1, **options)
-    assert (
-        read_checkpoint(tmp_path / "cut")[0].stage,
-        read_checkpoint(tmp_path / "cut")[0].batch,
-    ) == (1, 1)
+    for step, resume, place in (
+        (6, False, (0, 1, 0)),
+        (1, True, (1, 0, 2)),
+    ):  # a step's end, then its middle
+        interrupt_at(monkeypatch, step)
+        with pytest.raises(KeyboardInterrupt):
+            frcnn.train(data, out=tmp_path / "cut", epochs=1, resume=resume, **options)
+        state = read_checkpoint(tmp_path / "cut")[0]
+        assert (state.stage, state.epoch, state.batch) == place
     resumed = frcnn.train(data, out=tmp_path / "cut", resume=True, device="cpu")
     assert identical(weights(resumed.best), weights(whole.best))
 

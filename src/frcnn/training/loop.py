@@ -50,8 +50,7 @@ class Loop:
                 state.stage_done = out_of_time or state.epoch == recipe.epochs
                 due = state.stage_done or state.epoch % recipe.validate_every == 0
                 self._record_epoch(validate=due)
-                if due:
-                    self._save()
+                self._save_or_stop(due, stop=self._agree()[1])
         except Diverged:
             self._save()
             raise
@@ -75,11 +74,8 @@ class Loop:
             norm = learner.update(max(steps_done, time_used), waiting, state.updates)
             state.updates, waiting = state.updates + 1, 0
             self._watch.add([self.batches.samples[i].path for i in indices], losses, norm)
-            if stop or time.monotonic() - self._saved_at > _SECONDS_BETWEEN_SAVES:
-                self._save()
-            if stop:
-                console.print(f"Saved in {self.folder}. Continue with --resume.")
-                raise KeyboardInterrupt
+            due = time.monotonic() - self._saved_at > _SECONDS_BETWEEN_SAVES
+            self._save_or_stop(due, stop=stop)
             if time_used >= 1:
                 return True
         return False
@@ -134,6 +130,13 @@ class Loop:
             max(min((now - state.stage_began) / state.epoch * epochs_left, self.deadline - now), 0)
         )
         return "" if state.stage_done else f"{left // 60}:{left % 60:02} left"
+
+    def _save_or_stop(self, due: bool, *, stop: bool) -> None:
+        if due or stop:
+            self._save()
+        if stop:
+            console.print(f"Saved in {self.folder}. Continue with --resume.")
+            raise KeyboardInterrupt
 
     def _save(self) -> None:
         self.state.seconds = self.clock()
