@@ -18,6 +18,15 @@ def kernels_for(tensor: Tensor) -> ModuleType:
     return import_module(f"frcnn.kernels.{'gpu' if has_gpu_kernels(tensor.device) else 'cpu'}")
 
 
+def used_length(valid: Tensor) -> int:
+    """The length of the mask `valid` [N] without its trailing padding, and at least 1.
+
+    This reads values, so it is only for tensors that `is_eager_cpu` allows.
+    """
+    used = valid.nonzero()
+    return int(used[-1]) + 1 if len(used) else 1
+
+
 def is_eager_cpu(tensor: Tensor) -> bool:
     """Whether values can be read for free, so that work on padding can be skipped."""
     return tensor.device.type == "cpu" and not torch.compiler.is_compiling()

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from frcnn.ops.boxes import area, intersection
-from frcnn.ops.dispatch import is_eager_cpu
+from frcnn.ops.dispatch import is_eager_cpu, used_length
 from frcnn.padded import Targets
 
 _OBJECTS_AT_ONCE = 16
@@ -73,6 +73,5 @@ def match(
 
 def _only(targets: Targets, image: int) -> Targets:
     """One image's targets, without their trailing padding."""
-    used = targets.valid[image].nonzero()
-    count = int(used[-1]) + 1 if len(used) else 1
+    count = used_length(targets.valid[image])
     return Targets(*(field[image, None, :count] for field in targets))

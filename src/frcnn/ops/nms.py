@@ -3,12 +3,14 @@
 B images, L lists in each (pyramid levels or classes), N boxes in each list.
 """
 
+import math
+
 import torch
 from torch import Tensor
 
 from frcnn.config import HeadConfig
 from frcnn.ops.boxes import iou, take
-from frcnn.ops.dispatch import is_eager_cpu, kernels_for
+from frcnn.ops.dispatch import is_eager_cpu, kernels_for, used_length
 from frcnn.padded import PaddedBoxes
 
 
@@ -77,7 +79,6 @@ def trim(padded: PaddedBoxes) -> PaddedBoxes:
     """On the CPU, where padding costs real time, drop the trailing rows that no image uses."""
     if not is_eager_cpu(padded.valid):
         return padded
-    used = padded.valid.any(0).nonzero()
     # Each new length costs the head's layers a set-up, so lengths go in steps.
-    count = (int(used[-1]) if len(used) else 0) // 16 * 16 + 16
+    count = math.ceil(used_length(padded.valid.any(0)) / 16) * 16
     return PaddedBoxes(*(field[:, :count] for field in padded))

@@ -36,7 +36,7 @@ SCHEDULES = {
 
 def enter(stage: Stage, fresh: RCNN, previous: RCNN | None) -> RCNN:
     """Give `fresh` the parts that `stage` inherits from the `previous` stage's result."""
-    for part in stage.inherits if previous else ():
+    for part in stage.inherits:
         assert previous is not None
         fresh.get_submodule(part).load_state_dict(previous.get_submodule(part).state_dict())
     if stage.head and "heads" in stage.inherits:
