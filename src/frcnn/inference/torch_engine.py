@@ -16,7 +16,7 @@ from frcnn.runtime.device import choose_device
 from frcnn.runtime.freezing import folded, packed
 from frcnn.runtime.graphs import Replayed
 
-# Compiling takes about half a minute and saves about a millisecond an image.
+# An estimate: compiling takes about half a minute and saves about a millisecond an image.
 _IMAGES_WORTH_COMPILING = 30_000
 
 

@@ -39,7 +39,7 @@ from frcnn.training.watch import stop_requests
 Scored = tuple[Scores, list[Detections]]
 
 _LOSS_IMAGES = 32
-# Compiling takes minutes, and saves about a hundredth of a second a step.
+# An estimate: compiling takes minutes, and saves about a hundredth of a second a step.
 _STEPS_WORTH_COMPILING = 15_000
 
 
