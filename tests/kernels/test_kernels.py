@@ -96,23 +96,17 @@ def compile_for_hopper(kernel, kinds, constants, warps):
     return compile(source, GPUTarget("cuda", 90, 32), {"num_warps": warps}).asm["cubin"]
 
 
-@pytest.mark.parametrize("ones", [{}, {"length": 1, "limit": 1}])  # Triton makes a 1 a constant
-def test_triton_nms_compiles_for_sm90(ones):
+def test_triton_nms_compiles_for_sm90():
     kernel = pytest.importorskip("frcnn.kernels.gpu_nms").nms
     kinds = {"boxes": "*fp32", "counts": "*i32", "kept": "*i32", "threshold": "fp32"}
-    assert compile_for_hopper(kernel, kinds, {"TILE": 128, **ones}, 8)
+    assert compile_for_hopper(kernel, kinds, {"TILE": 128}, 8)
 
 
 @pytest.mark.parametrize("samples", [0, 2])
 @pytest.mark.parametrize(
-    ("backward", "dtype", "ones"),
-    [
-        (False, "*fp16", {}),
-        (True, "*bf16", {}),
-        (False, "*fp32", {"height": 1, "width": 1, "level": 1}),
-    ],
+    ("backward", "dtype"), [(False, "*fp16"), (True, "*bf16"), (False, "*fp32")]
 )
-def test_triton_pooling_compiles_for_sm90(samples, backward, dtype, ones):
+def test_triton_pooling_compiles_for_sm90(samples, backward, dtype):
     kernel = pytest.importorskip("frcnn.kernels.gpu_roi").pool
     kinds = {
         "features": dtype,
@@ -122,4 +116,4 @@ def test_triton_pooling_compiles_for_sm90(samples, backward, dtype, ones):
         "levels": "*i64",
     }
     constants = {"ROWS": 7, "COLUMNS": 7, "SAMPLES": samples, "BLOCK": 256, "BACKWARD": backward}
-    assert compile_for_hopper(kernel, kinds, constants | ones, 2)
+    assert compile_for_hopper(kernel, kinds, constants, 2)

@@ -29,7 +29,7 @@ def _overlaps(
     return (shared > threshold * union) & (shared > 0)
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["length", "limit"])
 def nms(
     boxes: tl.tensor,
     counts: tl.tensor,

@@ -58,7 +58,8 @@ def _visit(
     return value
 
 
-@triton.jit
+# Triton would otherwise compile again for each new image size that is a multiple of 16, or not.
+@triton.jit(do_not_specialize=["level", "count", "height", "width"])
 def pool(
     features: tl.tensor,
     gradient: tl.tensor,
