@@ -3,7 +3,6 @@
 import shutil
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
 from frcnn.data.dataset import load_dataset
 from frcnn.data.splits import train_and_val
@@ -38,7 +37,7 @@ def export_model(
         from frcnn.export.onnx_graph import to_onnx
 
         if as_openvino:
-            import openvino
+            from frcnn.export.openvino_graph import save_openvino, to_openvino
     source = load(model, device="cpu")
     network = source.torch_engine("Exporting").model
     if int8:
@@ -53,19 +52,14 @@ def export_model(
         result = Path(folder, "model.onnx")
         onnx.save(graph, result)
         if as_openvino:
-
-            def save(converted: Any, name: str) -> Path:
-                for entry in graph.metadata_props:
-                    converted.set_rt_info(entry.value, ["frcnn", entry.key])
-                openvino.save_model(converted, Path(folder, name), compress_to_fp16=False)
-                return Path(folder, name)
-
-            converted = openvino.Core().read_model(result)
-            result = save(converted, "float.xml")
+            metadata = {entry.key: entry.value for entry in graph.metadata_props}
+            converted = to_openvino(result, source.config)
+            result = save_openvino(converted, metadata, Path(folder, "float.xml"))
         exact = load(result)
         verify(source, exact)
         if int8:
-            result = save(quantise(converted, source.config, train), "int8.xml")
+            quantised = quantise(converted, source.config, train)
+            result = save_openvino(quantised, metadata, Path(folder, "int8.xml"))
             effect = compare(exact, load(result), val, dataset.classes)
         for target in targets:
             with atomic_path(target) as scratch:

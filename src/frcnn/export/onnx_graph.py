@@ -80,7 +80,10 @@ def to_onnx(model: RCNN) -> onnx.ModelProto:
 
 
 def _preprocessing(settings: InputConfig, ir_version: int) -> onnx.ModelProto:
-    """Pad `images`, after resizing them to `size` if the model does its own resizing."""
+    """Pad `images`, after resizing them to `size` if the model does its own resizing.
+
+    Runtimes copy along the last axis, so padding whole rows is much faster than padding pixels.
+    """
     if settings.resize == "bilinear":
         extra, kind, resize = ", int64[2] size", "float", """
             front_planar = Transpose <perm = [0, 3, 1, 2]> (images)
@@ -98,7 +101,8 @@ def _preprocessing(settings: InputConfig, ir_version: int) -> onnx.ModelProto:
         <
             int64[1] front_multiple = {{{settings.pad_multiple}}},
             int64[1] front_least = {{{settings.padded(1)}}},
-            int64[1] front_zero = {{0}}, int64[5] front_zeros = {{0, 0, 0, 0, 0}},
+            int64[4] front_zeros = {{0, 0, 0, 0}}, int64[2] front_per_step = {{1, 3}},
+            int64[3] front_as_rows = {{0, 0, -1}}, int64[4] front_as_pixels = {{0, 0, -1, 3}},
             int64[1] front_two = {{2}}, int64[2] front_swap = {{1, 0}}
         >
         {{
@@ -110,8 +114,11 @@ def _preprocessing(settings: InputConfig, ir_version: int) -> onnx.ModelProto:
             front_gap = Mod (front_short, front_multiple)
             front_full = Add (front_large, front_gap)
             front_margin = Sub (front_full, front_sides)
-            front_pads = Concat <axis = 0> (front_zeros, front_margin, front_zero)
-            front_canvas = Pad (front_fitted, front_pads)
+            front_values = Mul (front_margin, front_per_step)
+            front_pads = Concat <axis = 0> (front_zeros, front_values)
+            front_rows = Reshape (front_fitted, front_as_rows)
+            front_padded = Pad (front_rows, front_pads)
+            front_canvas = Reshape (front_padded, front_as_pixels)
             front_turned = Gather (front_sides, front_swap)
             front_size = Cast <to = 1> (front_turned)
             front_batch = Shape <end = 1> (images)
