@@ -1,7 +1,9 @@
 """The command line: parsing and printing only. Commands import the heavy parts as they run."""
 
 import argparse
+import atexit
 import difflib
+import gc
 import io
 import os
 import sys
@@ -43,6 +45,10 @@ def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
 def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    # Importing torch makes a million objects that live to the end. Searching them for garbage, on
+    # the way and again at exit, is a fifth of a short command's time.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     options = _parse(arguments)
     try:
         return vars(options).pop("run")(options) or 0
