@@ -352,12 +352,13 @@ def test_labelme_circles_groups_points_and_embedded_images(tmp_path):
         {"label": "cat", "points": [[1, 1], [9, 2], [5, 8]], "group_id": 1},
         {"label": "cat", "points": [[30, 30], [40, 50]], "shape_type": "rectangle", "group_id": 1},
         {"label": "nose", "points": [[3, 3]], "shape_type": "point"},
+        {"label": " ", "points": [[5, 5], [9, 9]], "shape_type": "rectangle"},
     ]
     data = base64.b64encode((tmp_path / "a.png").read_bytes()).decode()
     put(tmp_path / "set/a.json", {"shapes": shapes, "imagePath": "gone.png", "imageData": data})
     dataset = load_dataset(tmp_path / "set")
     assert boxes_of(tmp_path / "set") == [("ball", 15, 15, 25, 25), ("cat", 1, 1, 40, 50)]
-    assert "shape 4 is a point" in messages(dataset)
+    assert "shape 4 is a point" in messages(dataset) and "shape 5 has no label" in messages(dataset)
     assert dataset.splits["train"][0].read().size == (80, 60)
 
 

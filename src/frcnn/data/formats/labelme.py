@@ -52,6 +52,9 @@ def _read_file(file: Path, tree: Tree, labels: Labels) -> None:
         if shape.shape_type in ("point", "points", "line", "linestrip"):
             labels.report(file, f"shape {index} is a {shape.shape_type}, with no area; skipped")
             continue
+        if not str(shape.label).strip():
+            labels.drop_object(file, f"shape {index} has no label; dropped")
+            continue
         if shape.shape_type == "circle" and len(points) == 2:
             (x, y), radius = points[0], math.dist(*points)
             points = [(x - radius, y - radius), (x + radius, y + radius)]
