@@ -38,6 +38,10 @@ def numbered(path: Path) -> Iterator[Path]:
     yield from (path.with_stem(f"{path.stem}-{number}") for number in count(2))
 
 
+def first_free(path: Path) -> Path:
+    return next(free for free in numbered(path) if not os.path.lexists(free))
+
+
 def check_output(output: Path, overwrite: bool, *inputs: str | os.PathLike[str] | None) -> None:
     """Refuse to write into or over an input, or over anything else unasked."""
     for source in map(Path, filter(None, inputs)):

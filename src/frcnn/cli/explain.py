@@ -5,7 +5,7 @@ from pathlib import Path
 
 from frcnn.cli import options
 from frcnn.errors import SettingsError
-from frcnn.files import atomic_path, check_output, numbered
+from frcnn.files import atomic_path, check_output, first_free
 
 
 def declare(parser: ArgumentParser) -> None:
@@ -23,7 +23,7 @@ def run(arguments: Namespace) -> None:
     source = find_image(arguments.image)
     out = arguments.out or Path("runs", "explain")
     if not out.suffix or out.is_dir():
-        out = next(path for path in numbered(out / f"{source.stem}.png") if not path.exists())
+        out = first_free(out / f"{source.stem}.png")
     if out.suffix.lower() not in (".png", ".jpg", ".jpeg"):
         raise SettingsError(f"--out must be a folder, a .png or a .jpg, not {out}.")
     check_output(out, arguments.overwrite, source)

@@ -7,7 +7,7 @@ from typing import get_args
 from frcnn.cli import options
 from frcnn.cli.printing import print_json, print_table
 from frcnn.config import SearchConfig, SearchMode, override
-from frcnn.files import check_output
+from frcnn.files import check_output, first_free
 
 
 def declare(parser: ArgumentParser) -> None:
@@ -39,7 +39,6 @@ def declare(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    from frcnn.files import numbered
     from frcnn.inference.loading import load
     from frcnn.inference.proposing import propose, sources_to_propose_for
     from frcnn.metrics.recall import coverage
@@ -47,9 +46,7 @@ def run(arguments: Namespace) -> None:
     from frcnn.proposals.files import write_proposals
 
     search = override(SearchConfig(), {"mode": arguments.mode, "count": arguments.count})
-    out = arguments.out or next(
-        p for p in numbered(Path("runs", "proposals.jsonl")) if not p.exists()
-    )
+    out = arguments.out or first_free(Path("runs", "proposals.jsonl"))
     check_output(out, arguments.overwrite, arguments.data, arguments.images)
     paths, samples = sources_to_propose_for(
         arguments.data, arguments.images, arguments.format, arguments.split
