@@ -28,10 +28,11 @@ class _Kernel:
         key = x.shape, torch.get_num_threads()
         if key not in self._by_key:
             packed = torch.ops.mkldnn._reorder_convolution_weight(
-                self.weight, *self.geometry, x.shape
+                self.weight.to_dense(), *self.geometry, x.shape
             )
             layout = torch.ops.mkldnn._get_mkldnn_serialized_md(packed).numpy().tobytes()
-            self._by_key[key] = self._by_layout.setdefault(layout, packed)
+            # Any layout can be made from any other, so the plain one need not stay in memory.
+            self.weight = self._by_key[key] = self._by_layout.setdefault(layout, packed)
         return torch.ops.mkldnn._convolution_pointwise(
             x, self._by_key[key], self.bias, *self.geometry, self.activation, [], ""
         )
@@ -66,7 +67,7 @@ class PackedConv(nn.Module):
 
     @cached_property
     def _winograd(self) -> _Products:
-        return _Products(kernels_for(self._bias).winograd_filters(self._direct.weight))
+        return _Products(kernels_for(self._bias).winograd_filters(self._direct.weight.to_dense()))
 
     def forward(self, x: Tensor) -> Tensor:
         if not self._suits_winograd or x.numel() < _WINOGRAD_MIN_CELLS * x.shape[1]:
