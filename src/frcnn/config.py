@@ -40,6 +40,15 @@ class InputConfig(Settings, frozen=True):
         whole = math.floor if self.resize == "bilinear" else round
         return max(whole(width * scale), 1), max(whole(height * scale), 1)
 
+    def for_tiles(self, tile: int) -> "InputConfig":
+        """A tile keeps its own pixels, as far as the area of the largest input allows.
+
+        A model that trained on tiles sees them at the size that it learnt.
+        """
+        largest = self.padded(math.isqrt(self.short_side * self.long_side))
+        side = max(min(tile, largest), self.short_side)
+        return self if self.tile else msgspec.structs.replace(self, short_side=side)
+
     def padded(self, side: int) -> int:
         """A resized side with its padding. No trunk can take less than 64 pixels."""
         return math.ceil(max(side, 64) / self.pad_multiple) * self.pad_multiple
@@ -58,6 +67,8 @@ class PyramidConfig(Settings, frozen=True):
     smooth: bool = True
     """A 3×3 convolution after each merge."""
     norm: bool = False
+    layer_norm: bool = False
+    """Normalise the backbone's maps first. Without batch norms, their values can be very large."""
     extra_level: bool = True
     """Give the RPN one more level, subsampled from the coarsest."""
 
@@ -139,6 +150,8 @@ class HeadConfig(Settings, frozen=True):
     nms_iou: Fraction = 0.5
     soft_sigma: Weight = 0.0
     """Above 0, Soft-NMS follows: each better box of its class scales a score by exp(-IoU² / σ)."""
+    vote_sigma: Weight = 0.0
+    """Above 0, a detection moves to the mean of its class's boxes near it. See `ops.nms.vote`."""
     max_detections: Count = 100
 
     def __post_init__(self) -> None:

@@ -40,6 +40,7 @@ _NANO = Preset(
             min_score=0.01,
             nms_iou=0.8,
             soft_sigma=0.5,
+            vote_sigma=0.03,
         ),
     ),
     Recipe(learning_rate=6e-4, backbone_rate=0.4, frozen_stride=8, crop=0.8),
@@ -55,6 +56,7 @@ _BALANCED = Preset(
             min_score=0.01,
             nms_iou=0.8,
             soft_sigma=0.5,
+            vote_sigma=0.03,
         ),
     ),
     Recipe(),
@@ -65,6 +67,7 @@ _ACCURATE = override(
     {
         "model": {
             "backbone": {"name": "convnext_tiny.fb_in22k_ft_in1k"},
+            "pyramid": {"layer_norm": True},
             "head": {"cascade_ious": (0.6, 0.7), "box_loss": {"weight": 5.0}},
         },
         "recipe": {"backbone_rate": 0.4},

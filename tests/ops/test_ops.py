@@ -12,7 +12,7 @@ from frcnn.config import HeadConfig
 from frcnn.ops import boxes as geometry
 from frcnn.ops.anchors import anchors_at, cell_anchors
 from frcnn.ops.match import Matches, match
-from frcnn.ops.nms import nms, soft_suppress, suppress
+from frcnn.ops.nms import nms, soft_suppress, suppress, vote
 from frcnn.ops.roi import pool, pool_regions
 from frcnn.ops.sample import sample
 from frcnn.padded import Targets
@@ -141,6 +141,16 @@ def test_soft_nms_lowers_overlapping_boxes_of_the_same_class_only():
         [0.9, 0.6, 0.5, 0.7 * math.exp(-0.25 / 0.5)]
     )
     assert found.labels[found.valid].tolist() == [0, 1, 0, 0]
+
+
+def test_voting_averages_near_boxes_of_the_same_class_by_score_and_overlap():
+    near, far, other = [0.0, 0, 10, 8], [0.0, 0, 10, 4], [0.0, 0, 10, 11]
+    boxes = torch.tensor([[[[0.0, 0, 10, 10], near, far], [other] * 3]])
+    scores = torch.tensor([[[0.9, 0.6, 0.8], [0.5, 0.5, 0.5]]])
+    found = vote(suppress(boxes, scores, 0.3, 4), boxes, scores, 0.04)
+    weight = 0.6**2 * math.exp(-(0.2**2) / 0.04)
+    expected = [[0, 0, 10, (0.81 * 10 + weight * 8) / (0.81 + weight)], other, [0] * 4, [0] * 4]
+    torch.testing.assert_close(found.boxes[0], torch.tensor(expected))
 
 
 @given(generators)

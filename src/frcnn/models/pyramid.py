@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from timm.layers import LayerNorm2d
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -13,6 +14,9 @@ class Pyramid(nn.Module):
     def __init__(self, inputs: Sequence[int], config: PyramidConfig) -> None:
         super().__init__()
         width, norm = config.channels, config.norm
+        self.norms = nn.ModuleList(
+            LayerNorm2d(n) if config.layer_norm else nn.Identity() for n in inputs
+        )
         self.lateral = nn.ModuleList(Conv.centred(n, width, 1, norm=norm) for n in inputs)
         self.smooth = nn.ModuleList(
             Conv.centred(width, width, 3, norm=norm) if config.smooth else nn.Identity()
@@ -24,6 +28,7 @@ class Pyramid(nn.Module):
                 nn.init.kaiming_uniform_(module.weight, a=1)
 
     def forward(self, maps: list[Tensor]) -> list[Tensor]:
+        maps = [norm(x) for norm, x in zip(self.norms, maps, strict=True)]
         merged = [lateral(x) for lateral, x in zip(self.lateral, maps, strict=True)]
         for level in reversed(range(len(merged) - 1)):
             merged[level] += F.interpolate(merged[level + 1], merged[level].shape[2:])

@@ -18,7 +18,7 @@ from frcnn.models.pyramid import Pyramid
 from frcnn.models.rpn import Features, RegionProposer
 from frcnn.ops.boxes import clip, decode, iou, shortest_side, take
 from frcnn.ops.match import match
-from frcnn.ops.nms import soft_suppress, trim
+from frcnn.ops.nms import soft_suppress, trim, vote
 from frcnn.ops.roi import pool_regions
 from frcnn.ops.sample import sample
 from frcnn.padded import Batch, PaddedBoxes, Targets
@@ -82,20 +82,23 @@ class RCNN(nn.Module):
             proposals = self.rpn.propose(features, sizes, self.rpn.config.test_top)
         regions, _, _, valid = trim(proposals)
 
-        votes = []
+        opinions = []
         for stage, head in enumerate(self.heads, 1):
             logits, offsets = head(self._pool(features, regions, valid))
-            votes.append(logits.softmax(2)[..., 1:])
+            opinions.append(logits.softmax(2)[..., 1:])
             if stage < len(self.heads):
                 regions = _refine(regions, offsets, logits[..., 1:].argmax(2), sizes)
 
         config = self.config.head
-        scores = torch.stack(votes).mean(0).transpose(1, 2)
+        scores = torch.stack(opinions).mean(0).transpose(1, 2)
         boxes = decode(offsets.transpose(1, 2), regions[:, None])
         boxes = clip(boxes.flatten(1, 2), sizes).view_as(boxes)
-        usable = valid[:, None] & (scores > min_score) & (shortest_side(boxes) >= config.min_side)
-        scores = scores.where(usable, -torch.inf)
-        return soft_suppress(boxes, scores, config, min_score)
+        usable = valid[:, None] & (shortest_side(boxes) >= config.min_side)
+        contenders = scores.where(usable & (scores > min_score), -torch.inf)
+        found = soft_suppress(boxes, contenders, config, min_score)
+        if config.vote_sigma:
+            found = vote(found, boxes, scores.where(usable, 0.0), config.vote_sigma)
+        return found
 
     def losses(self, batch: Batch, *, rpn: bool = True, head: bool = True) -> dict[str, Tensor]:
         """The losses of the chosen parts. The head learns from the batch's proposals, if any."""

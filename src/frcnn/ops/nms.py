@@ -67,6 +67,22 @@ def soft_suppress(
     )
 
 
+def vote(found: PaddedBoxes, boxes: Tensor, scores: Tensor, sigma: float) -> PaddedBoxes:
+    """Move each of `found` to a weighted mean of its own list in `boxes` [B, L, N, 4].
+
+    A box weighs score² × exp(-(1 - IoU)² / σ). Their errors differ, so the mean is closer than
+    the best-scored box alone.
+    """
+    found = trim(found)
+    voters = take(boxes.flatten(2), found.labels).unflatten(2, (-1, 4))
+    overlap = iou(found.boxes[:, :, None], voters)
+    weights = take(scores, found.labels).square() * torch.exp(-(1 - overlap).square() / sigma)
+    weights = weights.where(overlap > 0.5, 0.0)[..., None]
+    # Summing shifts leaves a box that has no weight, such as padding, where it is.
+    shift = (weights * (voters - found.boxes[:, :, None])).sum(2) / weights.sum(2).clamp(min=1e-30)
+    return found._replace(boxes=found.boxes + shift)
+
+
 def _top(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """Top-k. Saturated scores tie, and the CPU's own top-k would pick among them arbitrarily."""
     if is_eager_cpu(scores):

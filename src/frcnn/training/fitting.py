@@ -17,8 +17,8 @@ from frcnn.models.rcnn import RCNN
 from frcnn.ops.boxes import encode
 
 _IMAGES_TO_SEE = 2400
-_MOST_FOR_SOFT_NMS = 500
-_EASY_SIZE = 48  # pixels after resizing
+_MOST_TO_COMPARE = 500  # Soft-NMS and voting compare every pair of boxes
+_EASY_SIZE = 64  # pixels after resizing
 
 
 def fitting_epochs(images: int) -> int:
@@ -45,8 +45,10 @@ def fitting_limits(config: Config, samples: Sequence[Sample]) -> dict[str, Any]:
         "max_detections": max(config.head.max_detections, fitting_limit(samples)),
         "sampling": {"count": max(config.head.sampling.count, min(4 * crowd, 512))},
     }
-    if config.head.soft_sigma and head["max_detections"] > _MOST_FOR_SOFT_NMS:
-        head |= {"soft_sigma": 0, "nms_iou": 0.5}
+    if head["max_detections"] > _MOST_TO_COMPARE:
+        head |= {"vote_sigma": 0} | (
+            {"soft_sigma": 0, "nms_iou": 0.5} if config.head.soft_sigma else {}
+        )
     if config.rpn is None:
         return {"head": head}
     wanted = min(max(8 * crowd, 2 * most), 20_000)

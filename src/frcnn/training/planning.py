@@ -16,6 +16,7 @@ from frcnn.data.tiles import tile_samples
 from frcnn.errors import SettingsError
 from frcnn.inference.loading import load_torch_model
 from frcnn.inference.proposing import SELECTIVE_SEARCH
+from frcnn.models.backbone import has_batch_norm
 from frcnn.models.pretrained import WITHOUT_IMAGENET
 from frcnn.presets import PRESETS, preset_named, with_image_size
 from frcnn.runtime.distributed import ranks
@@ -57,10 +58,15 @@ class Request:
         settings = self._apply(base)
         _refuse_contradictions(settings, sources, start.config if start else None)
 
+        backbone = settings.model.backbone
+        if settings.model.pyramid and (start or backbone.name != base.model.backbone.name):
+            inherited = start.config.pyramid if start else None
+            wanted = inherited.layer_norm if inherited else not has_batch_norm(backbone)
+            settings = self._apply(settings, model={"pyramid": {"layer_norm": wanted}})
         if not sources.init and not sources.backbone_weights:
-            if settings.model.backbone == PRESETS["nano"].model.backbone:
+            if backbone == PRESETS["nano"].model.backbone:
                 sources = replace(sources, init="starter")
-            elif settings.model.backbone.name in WITHOUT_IMAGENET:  # random layers must train
+            elif backbone.name in WITHOUT_IMAGENET:  # random layers must train
                 settings = self._apply(settings, recipe={"frozen_stride": 0})
         return Origin(self._fit(settings, samples), name, data, ranks(), sources)
 
