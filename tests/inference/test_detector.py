@@ -3,15 +3,18 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 from scenes import photo, small_model
 
 import frcnn
+from frcnn.config import override
 from frcnn.data.tiles import tile_windows
 from frcnn.errors import SettingsError
 from frcnn.inference.engine import Output
 from frcnn.inference.preparing import prepare
-from frcnn.inference.tiling import merge_tiles
+from frcnn.inference.tiling import detect_tiled
 from frcnn.inference.torch_engine import TorchEngine
 from frcnn.media.image import EXAMPLE
 
@@ -69,7 +72,7 @@ def test_threads_may_share_a_detector(starter):
 
 def test_the_fast_form_equals_the_training_form(starter):
     engine = starter.engine
-    inputs = *engine.stack(prepare(EXAMPLE, starter.config).inputs), torch.tensor(0.05)
+    inputs = *engine.stack([prepare(EXAMPLE, starter.config).whole]), torch.tensor(0.05)
     with torch.no_grad():
         torch.testing.assert_close(
             engine.network(*inputs), engine.model(*inputs), atol=0.02, rtol=0
@@ -94,31 +97,66 @@ def test_fast_rcnn_finds_its_own_proposals():
     assert len(frcnn.Detector(TorchEngine(small_model("fast-zf"), "cpu"))(photo(120, 90), 0.1)) > 0
 
 
+def perfect_detector(objects, looked):
+    """It sees in each window the part of each object that lies in it."""
+
+    def look(windows):
+        outputs = []
+        for x1, y1, x2, y2 in windows:
+            looked.append((x1, y1, x2, y2))
+            seen = objects.clip((x1, y1, x1, y1), (x2, y2, x2, y2)).astype(np.float32)
+            seen = seen[(seen[:, 2:] > seen[:, :2]).all(1)]
+            scores = np.full(len(seen), 0.9 - len(looked) % 17 / 100, np.float32)
+            outputs.append(Output(seen, scores, np.zeros(len(seen), np.int64)))
+        return outputs
+
+    return look
+
+
+NOTHING = Output(np.zeros((0, 4), np.float32), np.zeros(0, np.float32), np.zeros(0, np.int64))
+
+
 def test_objects_on_seams_are_reported_once_and_whole():
-    """A perfect detector, which sees in each tile the part of each object that lies in it."""
-    objects = np.array(
+    objects = np.float32(
         [
             [20, 20, 60, 60],
             [280, 100, 330, 150],
-            [290, 500, 420, 560],
+            [200, 500, 420, 560],
             [150, 200, 900, 480],
-            [600, 600, 690, 690],
-        ],
-        np.float32,
+            [660, 600, 750, 690],
+        ]
     )
-    windows = [(0, 0, 1000, 700), *tile_windows((1000, 700), 400)]
-    outputs = [Output(objects[:0], np.zeros(0, np.float32), np.zeros(0, np.int64))]
-    for number, (x1, y1, x2, y2) in enumerate(windows[1:]):
-        seen = objects.clip((x1, y1, x1, y1), (x2, y2, x2, y2)).astype(np.float32)
-        seen = seen[(seen[:, 2:] > seen[:, :2]).all(1)]
-        outputs.append(
-            Output(
-                seen,
-                np.full(len(seen), 0.9 - number / 100, np.float32),
-                np.zeros(len(seen), np.int64),
-            )
-        )
-    assert sorted(merge_tiles(outputs, windows).boxes.tolist()) == sorted(objects.tolist())
+    tiles, looked = tile_windows((1000, 700), 400), []
+    found = detect_tiled(NOTHING, (0, 0, 1000, 700), tiles, perfect_detector(objects, looked))
+    assert sorted(found.boxes.tolist()) == sorted(objects.tolist())
+    # Only the third gets a second look: tiles hold three, and the largest is joined from pieces.
+    assert looked == [*tiles, (110, 300, 510, 700)]
+
+
+@given(st.integers(0, 2**32 - 1), st.integers(150, 900))
+def test_scattered_objects_of_any_size_survive_any_tiling(seed, tile):
+    rng = np.random.default_rng(seed)
+    cells = 500 * np.indices((4, 3)).reshape(2, -1).T
+    corners = cells + rng.integers(0, 200, cells.shape)
+    objects = np.float32(np.hstack([corners, corners + rng.integers(8, 290, cells.shape)]))
+    frame, tiles = (0, 0, 2000, 1500), tile_windows((2000, 1500), tile)
+    found = detect_tiled(NOTHING, frame, tiles, perfect_detector(objects, []))
+    assert sorted(found.boxes.tolist()) == sorted(objects.tolist())
+
+
+def test_a_threshold_only_filters_tiled_detections(starter):
+    scene = np.tile(photo(300, 300), (2, 2, 1))
+    many = starter(scene, 0.02, tile=384)
+    assert_same(many[many.scores > 0.4], starter([scene], 0.4, tile=384)[0])
+
+
+def test_tiles_keep_their_pixels_unless_the_model_learnt_them_shrunk(starter):
+    def side(config, tile):
+        image = prepare(photo(1200, 1200), config, tile=tile)
+        return image.cut(image.tiles[0]).size[0] if image.tiles else None
+
+    assert [side(starter.config, tile) for tile in (200, 448, 1000, 2000)] == [384, 448, 512, None]
+    assert side(override(starter.config, {"input": {"tile": 448}}), 448) == 384
 
 
 def test_tiles_find_objects_too_small_for_the_whole_image(starter):

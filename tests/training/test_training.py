@@ -327,6 +327,28 @@ def test_defaults_fit_dense_small_objects_but_the_user_wins():
     assert (chosen.head.max_detections, chosen.input.short_side) == (7, 320)
 
 
+def test_a_backbone_without_batch_norms_has_its_maps_normalised():
+    def normalised(backbone):
+        request = Request("balanced", [{"model": {"backbone": {"name": backbone}}}])
+        return request.plan(
+            [sample([[0, 0, 99, 99]])], {}, "nano"
+        ).settings.model.pyramid.layer_norm
+
+    assert normalised("convnext_atto") and not normalised("resnet10t")
+    pyramid, maps = (
+        small_model("accurate").pyramid,
+        [torch.randn(1, n, 2, 2) for n in (40, 80, 160, 320)],
+    )
+    torch.testing.assert_close(pyramid([99 * x for x in maps]), pyramid(maps), atol=1e-3, rtol=0)
+
+
+def test_validation_uses_a_proposal_file_as_eval_does(cli, shapes, tmp_path):
+    assert cli("propose", shapes, "--out", "p.jsonl").code == 0
+    few = {"model": {"search": {"count": 1}}}
+    run = frcnn.train(shapes, out=tmp_path / "r", proposals="p.jsonl", config=few, epochs=3, **TINY)
+    assert run.scores.ap == frcnn.evaluate(run, shapes, proposals="p.jsonl").ap > 0
+
+
 def test_sgd_follows_caffe_through_a_rate_drop():
     layer = torch.nn.Linear(1, 1)
     recipe = Recipe(

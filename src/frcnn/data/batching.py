@@ -25,6 +25,7 @@ class Batches:
     """Canvases grow in steps of this, which bounds the number of shapes."""
     rank: int = 0
     ranks: int = 1
+    workers: int = 0
 
     def __len__(self) -> int:
         return math.ceil(len(self.samples) / (self.recipe.batch_size * self.ranks))
@@ -38,12 +39,10 @@ class Batches:
         batches = rng.permutation(order[np.argsort(wide, kind="stable")].reshape(-1, size))
         return batches[self.rank :: self.ranks].tolist()
 
-    def epoch(
-        self, epoch: int, start: int = 0, workers: int = 0
-    ) -> Iterator[tuple[list[int], Batch]]:
+    def epoch(self, epoch: int, start: int = 0) -> Iterator[tuple[list[int], Batch]]:
         """The batches from number `start` on, each with the indices of its samples."""
         plan = self.plan(epoch)[start:]
-        return map_ahead(lambda indices: (indices, self.build(indices, epoch)), plan, workers)
+        return map_ahead(lambda indices: (indices, self.build(indices, epoch)), plan, self.workers)
 
     def build(self, indices: Sequence[int], epoch: int) -> Batch:
         samples, crop = [self.samples[i] for i in indices], self.recipe.crop

@@ -4,13 +4,15 @@ import os
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from functools import partial
 from itertools import islice, repeat
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, TypeGuard, TypeVar, overload
 
 import numpy as np
 
 from frcnn.config import Config
+from frcnn.data.tiles import Window
 from frcnn.detections import Detections
 from frcnn.errors import ImageError, ModelError, SettingsError
 from frcnn.inference.engine import Engine, Input, Output
@@ -101,34 +103,47 @@ class Detector:
             except ImageError as error:
                 return job[0], error
 
-        def ready() -> Iterator[tuple[S, Prepared]]:
-            each = (
-                repeat(proposals) if proposals is None or isinstance(proposals, str) else proposals
-            )
-            # Tiled images are large, so only a few may be in memory at once.
-            workers = 1 if (self.config.input.tile if tile is None else tile) else 0
-            for image, result in map_ahead(attempt, zip(images, each, strict=False), workers):
-                if isinstance(result, Prepared):
-                    yield image, result
-                elif on_error:
-                    on_error(result)
-                else:
-                    raise result
+        def usable(job: tuple[S, Prepared | ImageError]) -> TypeGuard[tuple[S, Prepared]]:
+            if isinstance(job[1], Prepared):
+                return True
+            if not on_error:
+                raise job[1]
+            on_error(job[1])
+            return False
+
+        def finish(chunk: list[tuple[S, Prepared]]) -> list[tuple[S, Detections]]:
+            found = self.run([prepared for _, prepared in chunk], min_score)
+            return list(zip([image for image, _ in chunk], found, strict=True))
 
         if isinstance(images, Sized):
             self.engine.expect(len(images))
-        jobs = ready()
-        while chunk := list(islice(jobs, self.engine.batch_size**2)):
-            found = self.run([prepared for _, prepared in chunk], min_score)
-            yield from zip([image for image, _ in chunk], found, strict=True)
+        each = repeat(proposals) if proposals is None or isinstance(proposals, str) else proposals
+        # A tiled image stays in memory at its full size, so those go one at a time.
+        tiled = self.config.input.tile if tile is None else tile
+        pairs = zip(images, each, strict=False)
+        jobs = filter(usable, map(attempt, pairs) if tiled else map_ahead(attempt, pairs))
+        while results := finish(list(islice(jobs, 1 if tiled else self.engine.batch_size**2))):
+            yield from results
 
     def run(self, images: Sequence[Prepared], min_score: float | None = None) -> list[Detections]:
         """Detect in images that are already prepared."""
         min_score = self.config.min_score if min_score is None else float(min_score)
         if not 0 <= min_score <= 1:
             raise SettingsError(f"The minimum score must lie between 0 and 1, not {min_score:g}.")
-        outputs = iter(self._in_batches([i for image in images for i in image.inputs], min_score))
-        return [self._assemble(image, list(islice(outputs, len(image.inputs)))) for image in images]
+        # Tiles lend each other their doubtful boxes, whatever the threshold.
+        floor = min([min_score, *(self.config.head.min_score for image in images if image.tiles)])
+        frames = [(0, 0, *image.size) for image in images]
+        outputs = self._in_windows([image.whole for image in images], frames, floor)
+        results = []
+        for image, frame, output in zip(images, frames, outputs, strict=True):
+            if image.cut:
+                from frcnn.inference.tiling import detect_tiled
+
+                look = partial(self._look, image.cut, floor)
+                output = detect_tiled(output, frame, image.tiles, look)
+            found = Detections(*output, self.classes, *image.size)
+            results.append(found[found.scores > min_score])
+        return results
 
     def save(self, path: str | os.PathLike[str], *, half: bool = False) -> None:
         """Write a model file, replacing any at `path`. `half` stores it in half the space."""
@@ -143,6 +158,30 @@ class Detector:
         if not isinstance(self.engine, TorchEngine):
             raise ModelError(f"{purpose} needs the .safetensors model, not an exported file.")
         return self.engine
+
+    def _look(
+        self, cut: Callable[[Window], Input], min_score: float, windows: Sequence[Window]
+    ) -> list[Output]:
+        inputs, step = map_ahead(cut, windows), self.engine.batch_size**2
+        return [
+            output
+            for start in range(0, len(windows), step)
+            for output in self._in_windows(
+                list(islice(inputs, step)), windows[start : start + step], min_score
+            )
+        ]
+
+    def _in_windows(
+        self, inputs: Sequence[Input], windows: Sequence[Window], min_score: float
+    ) -> list[Output]:
+        """The inputs' boxes, placed in the windows that they were cut from."""
+        placed = []
+        outputs = self._in_batches(inputs, min_score)
+        for output, item, window in zip(outputs, inputs, windows, strict=True):
+            corner, far = np.array(window[:2] * 2), np.array(window[2:] * 2)
+            boxes = corner + output.boxes * (far - corner) / (item.size * 2)
+            placed.append(output._replace(boxes=boxes.astype(np.float32)))
+        return placed
 
     def _in_batches(self, inputs: Sequence[Input], min_score: float) -> list[Output]:
         """Batch only inputs of one padded size, so that no image's result depends on another."""
@@ -159,16 +198,3 @@ class Detector:
                     results = self.engine.run([inputs[i] for i in batch], min_score)
                 outputs.update(zip(batch, results, strict=True))
         return [outputs[index] for index in range(len(inputs))]
-
-    def _assemble(self, image: Prepared, outputs: list[Output]) -> Detections:
-        placed = []
-        for output, item, window in zip(outputs, image.inputs, image.windows, strict=True):
-            corner, far = np.tile(window[:2], 2), np.tile(window[2:], 2)
-            boxes = corner + output.boxes * (far - corner) / np.tile(item.size, 2)
-            placed.append(output._replace(boxes=boxes.astype(np.float32)))
-        if len(placed) == 1:
-            return Detections(*placed[0], self.classes, *image.size)
-        from frcnn.inference.tiling import merge_tiles
-
-        merged = merge_tiles(placed, image.windows)
-        return Detections(*merged, self.classes, *image.size)

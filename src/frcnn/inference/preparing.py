@@ -1,12 +1,13 @@
 """From an image to the network's inputs: decoding, tiling, resizing and finding proposals."""
 
+from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 from PIL import Image
 
-from frcnn.config import Config
+from frcnn.config import Config, InputConfig
 from frcnn.data.sample import Sample
 from frcnn.data.tiles import Window, tile_windows
 from frcnn.errors import SettingsError
@@ -19,11 +20,12 @@ Proposals = ArrayLike | Literal["selective-search"] | None
 
 
 class Prepared(NamedTuple):
-    """An image, ready to run: the whole of it, then its tiles if it has any."""
+    """An image, ready to run. Tiles are cut as they are needed, so that few are in memory."""
 
     size: Size
-    inputs: list[Input]
-    windows: list[Window]
+    whole: Input
+    tiles: Sequence[Window] = ()
+    cut: Callable[[Window], Input] | None = None
 
 
 def prepare(
@@ -40,8 +42,9 @@ def prepare(
         image, size = source.read(needed), (source.width, source.height)
     else:
         image, size, _ = decode(source, needed=needed)
+    tiles = tile_windows(size, tile) if tile else []
 
-    def make_input(part: Image.Image, size: Size) -> Input:
+    def make_input(part: Image.Image, size: Size, settings: InputConfig) -> Input:
         target, boxes = settings.resized(*size), None
         if search:
             from frcnn.proposals.cache import cached_search
@@ -52,11 +55,13 @@ def prepare(
         if boxes is not None:
             boxes = boxes * np.tile(np.divide(target, size), 2)
             boxes = boxes.clip(0, np.tile(target, 2)).astype(np.float32)
-        if settings.resize == "antialias":
+        # An image that needs tiles is too large to leave to the engine, which resizes in floats.
+        if settings.resize == "antialias" or tiles:
             part = part.resize(target, Image.Resampling.BILINEAR, reducing_gap=3)
         return Input(np.asarray(part), target, boxes)
 
-    tiles = tile_windows(size, tile) if tile else []
-    inputs = [make_input(image, size)]
-    inputs += [make_input(image.crop(w), (w[2] - w[0], w[3] - w[1])) for w in tiles]
-    return Prepared(size, inputs, [(0, 0, *size), *tiles])
+    def cut(window: Window) -> Input:
+        part = image.crop(window)
+        return make_input(part, part.size, settings.for_tiles(tile or 0))
+
+    return Prepared(size, make_input(image, size, settings), tiles, cut if tiles else None)

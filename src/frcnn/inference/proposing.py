@@ -33,7 +33,7 @@ def rpn_proposals(
     """Each image's proposals in its own pixels, best first."""
     found = []
     ready = map_ahead(lambda image: prepare(image, engine.config, tile=0), images)
-    for size, (item,), _ in track(ready, "Proposing", len(images)):
+    for size, item, _, _ in track(ready, "Proposing", len(images)):
         output = engine.propose(item, top)
         scale = np.tile(np.divide(size, item.size), 2).astype(np.float32)
         found.append(output._replace(boxes=output.boxes * scale))
@@ -49,16 +49,6 @@ def searched_proposals(images: Sequence[Source], config: SearchConfig) -> list[B
         )
 
     return list(track(map_ahead(search, images), "Selective search", len(images)))
-
-
-def external_proposals(
-    samples: Sequence[Sample], config: SearchConfig, source: str | None
-) -> list[Boxes]:
-    """Each sample's proposals from the file `source`, or by default from selective search."""
-    if source is None or source == SELECTIVE_SEARCH:
-        return searched_proposals(samples, config)
-    file = ProposalFile(source)
-    return [file.boxes_for(sample.path)[: config.count] for sample in samples]
 
 
 def propose(
@@ -90,12 +80,19 @@ def sources_to_propose_for(
     return [data], []
 
 
+def open_proposals(source: PathLike | None, known: Iterable[Path]) -> ProposalFile | None:
+    """The file that `--proposals` names, if it names one, checked against the `known` images."""
+    if source is None or source == SELECTIVE_SEARCH:
+        return None
+    file = ProposalFile(source)
+    file.require_known(known)
+    return file
+
+
 def given_proposals(
     source: PathLike | None, images: Sequence[Path], known: Iterable[Path]
 ) -> list[Boxes] | str | None:
     """What `--proposals` asks of a detector: nothing, selective search, or a file's boxes."""
-    if source is None or source == SELECTIVE_SEARCH:
-        return None if source is None else SELECTIVE_SEARCH
-    file = ProposalFile(source)
-    file.require_known(known)
-    return [file.boxes_for(image) for image in images]
+    if file := open_proposals(source, known):
+        return [file.boxes_for(image) for image in images]
+    return None if source is None else SELECTIVE_SEARCH

@@ -1,69 +1,77 @@
-"""Merging the detections of overlapping tiles, so that each object is reported once."""
+"""Detecting in a large image through windows, and reporting each object once.
 
-from collections.abc import Sequence
+The whole image and its tiles come first. Then each object that lies across their seams gets a
+second look, through a window centred on it.
+"""
+
+from collections.abc import Callable, Sequence
 
 import numpy as np
-from numba import njit
 
-from frcnn.data.tiles import OVERLAP, Window
+from frcnn.data.tiles import Window
 from frcnn.inference.engine import Output
-from frcnn.metrics.overlap import overlaps
+from frcnn.inference.joining import join
 
-_SAME_IOU = 0.5
-_EDGE = 0.015  # of a tile's side: a box this near an inner edge is taken to be cut by it
-
-
-def merge_tiles(outputs: Sequence[Output], windows: Sequence[Window]) -> Output:
-    """`outputs` are in the image's pixels. The first, like the first window, is the whole image."""
-    boxes, scores, labels = (np.concatenate(field) for field in zip(*outputs, strict=True))
-    frames = np.repeat(np.array(windows, float), [len(output.scores) for output in outputs], 0)
-    tile = max(windows[1][2:])
-    inner = frames != np.array(windows[0])
-    cut = inner & (np.abs(boxes - frames) < _EDGE * tile)
-    sides = boxes[:, 2:] - boxes[:, :2]
-    # A piece thinner than the overlap lies inside the next tile too, which sees more of its object.
-    sliver = (cut & (np.tile(sides, 2) < (OVERLAP - 2 * _EDGE) * tile)).any(1)
-    # The whole-image pass is coarse, and only needed for what no tile is sure to hold.
-    blurred = ~inner.any(1) & (sides.max(1) < OVERLAP * tile)
-    rows = np.flatnonzero(~sliver & ~blurred)
-    rows = rows[np.lexsort((-scores[rows], labels[rows]))]
-
-    merged, kept = boxes.astype(float), []
-    for group in np.split(rows, np.flatnonzero(np.diff(labels[rows])) + 1):
-        kept.append(_merge(merged, frames, cut, group))
-    rows = np.concatenate(kept)
-    rows = rows[np.argsort(-scores[rows], kind="stable")]
-    return Output(merged[rows].astype(np.float32), scores[rows], labels[rows])
+_EDGE = 0.04  # of a tile's side: a box this near an inner edge is taken to be cut by it
+_CLEAR = 0.06  # and a window holds a box well if it is this far from them
+_WORTH_A_LOOK = 0.2  # a score
+_CONTEXT = 1.3  # a second look's side, as a multiple of its object's
+_COARSEST = 2  # in tiles: a larger window shrinks its objects too much to be trusted over a tile
 
 
-@njit(cache=True, nogil=True)
-def _merge(boxes: np.ndarray, frames: np.ndarray, cut: np.ndarray, order: np.ndarray) -> np.ndarray:
-    """Greedily keep the rows of one class, best first, growing cut boxes by their other pieces.
+def detect_tiled(
+    whole: Output,
+    frame: Window,
+    tiles: Sequence[Window],
+    look: Callable[[Sequence[Window]], list[Output]],
+) -> Output:
+    """`whole` is what the image's full `frame` shows, and `look` detects in windows of it."""
+    windows, outputs = [frame, *tiles], [whole, *look(tiles)]
+    closer = second_looks(merge_windows(outputs, windows), frame, tiles)
+    return merge_windows([*outputs, *look(closer)], [*windows, *closer])
 
-    Two boxes are one object if they agree within the part of the image that both windows see.
-    """
-    kept, count = np.empty_like(order), 0
-    pair, plain = np.empty((2, 4)), np.zeros(1, np.bool_)
-    for new in order:
-        for old in kept[:count]:
-            a, b = boxes[old], boxes[new]
-            if a[0] >= b[2] or b[0] >= a[2] or a[1] >= b[3] or b[1] >= a[3]:
-                continue
-            for i in range(4):
-                low = max(frames[old, i % 2], frames[new, i % 2])
-                high = min(frames[old, i % 2 + 2], frames[new, i % 2 + 2])
-                pair[0, i], pair[1, i] = min(max(a[i], low), high), min(max(b[i], low), high)
-            if overlaps(pair[:1], pair[1:], plain)[0, 0] > _SAME_IOU:
-                for i in range(4):
-                    further = (
-                        frames[new, i] < frames[old, i]
-                        if i < 2
-                        else frames[new, i] > frames[old, i]
-                    )
-                    if cut[old, i] and further:
-                        a[i], frames[old, i], cut[old, i] = b[i], frames[new, i], cut[new, i]
-                break
-        else:
-            kept[count] = new
-            count += 1
-    return kept[:count]
+
+def second_looks(found: Output, frame: Window, tiles: Sequence[Window]) -> list[Window]:
+    """Windows on the likely objects that no window holds well, at most one for each tile."""
+    tile, size = max(tiles[0][2:]), np.array(frame[2:])
+    cores, looks = _cores(np.array(tiles), frame, _CLEAR * tile), list[Window]()
+    for box in found.boxes[found.scores > _WORTH_A_LOOK]:
+        side = max(tile, int(_CONTEXT * (box[2:] - box[:2]).max()))
+        if side > _COARSEST * tile or _holding(box[None], cores).any():
+            continue
+        sides = np.minimum(side, size)
+        corner = np.clip((box[:2] + box[2:] - sides) // 2, 0, size - sides).astype(int)
+        looks.append(tuple(np.concatenate([corner, corner + sides]).tolist()))
+        if len(looks) == len(tiles):
+            break
+        cores = np.vstack([cores, _cores(np.array(looks[-1]), frame, _CLEAR * tile)])
+    return looks
+
+
+def merge_windows(outputs: Sequence[Output], windows: Sequence[Window]) -> Output:
+    """`outputs` are in the image's pixels. The first window is the whole image, then come tiles."""
+    frames = np.array(windows, float)
+    sides = (frames[:, 2:] - frames[:, :2]).max(1)
+    cores = _cores(frames, windows[0], _EDGE * sides[1])
+    useful, cuts, neighbours = [], [], []
+    for output, frame, core, side in zip(outputs, frames, cores, sides, strict=True):
+        near = np.flatnonzero(((frames[:, :2] < frame[2:]) & (frames[:, 2:] > frame[:2])).all(1))
+        cut = np.hstack([output.boxes[:, :2] < core[:2], output.boxes[:, 2:] > core[2:]])
+        # A box gives way to a window that holds it and is much finer or, if it is cut, fine enough.
+        limit = np.where(cut.any(1), _COARSEST * sides[1], side / _COARSEST)
+        keep = ~(_holding(output.boxes, cores[near]) & (sides[near] <= limit[:, None])).any(1)
+        useful.append(Output(*(field[keep] for field in output)))
+        cuts.append(cut[keep])
+        neighbours.append(near)
+    return join(useful, frames, np.concatenate(cuts), neighbours)
+
+
+def _cores(windows: np.ndarray, frame: Window, margin: float) -> np.ndarray:
+    """Windows less a margin. An edge that is also the image's cuts nothing, so it has no end."""
+    return windows + np.where(windows == frame, -np.inf, margin) * [1, 1, -1, -1]
+
+
+def _holding(boxes: np.ndarray, cores: np.ndarray) -> np.ndarray:
+    """Whether each of `boxes` [N, 4] lies inside each of `cores` [W, 4]."""
+    inside = (boxes[:, None, :2] >= cores[:, :2]) & (boxes[:, None, 2:] <= cores[:, 2:])
+    return inside[..., 0] & inside[..., 1]

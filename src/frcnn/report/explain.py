@@ -24,7 +24,7 @@ Panel = tuple[str, Image.Image]
 def explain(detector: Detector, image: Image.Image, min_score: float | None = None) -> Image.Image:
     engine, config = detector.torch_engine("Explaining"), detector.config
     prepared = prepare(image, config, tile=0)
-    (item,), (found,) = prepared.inputs, detector.run([prepared], min_score)
+    item, (found,) = prepared.whole, detector.run([prepared], min_score)
     zoom = _PANEL / max(item.size)
     photo = image.resize([max(round(side * zoom), 1) for side in item.size])
 

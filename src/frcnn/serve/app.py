@@ -31,6 +31,8 @@ UPLOAD_SECONDS = 60
 def create_app(detector: Detector, *, max_waiting: int = MAX_WAITING) -> Starlette:
     batcher, config = Batcher(detector), detector.config
     places, decoders = asyncio.Semaphore(max_waiting), asyncio.Semaphore(min(cores(), 4))
+    # An image with tiles stays in memory at its full size until it is done.
+    decoded = asyncio.Semaphore(2 if config.input.tile else max_waiting)
     html = files("frcnn.serve").joinpath("page.html").read_text("utf-8")
 
     async def detect(request: Request) -> Response:
@@ -41,12 +43,13 @@ def create_app(detector: Detector, *, max_waiting: int = MAX_WAITING) -> Starlet
             )
         async with places:
             content = await _image_bytes(request)
-            try:
-                async with decoders:
-                    image = await asyncio.to_thread(prepare, io.BytesIO(content), config)
-            except FrcnnError as error:
-                raise HTTPException(400, str(error)) from error
-            return JSONResponse((await batcher.detect(image, min_score)).to_dict())
+            async with decoded:
+                try:
+                    async with decoders:
+                        image = await asyncio.to_thread(prepare, io.BytesIO(content), config)
+                except FrcnnError as error:
+                    raise HTTPException(400, str(error)) from error
+                return JSONResponse((await batcher.detect(image, min_score)).to_dict())
 
     async def model(request: Request) -> Response:
         settings = msgspec.to_builtins(config)

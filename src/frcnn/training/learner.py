@@ -1,16 +1,20 @@
 """One stage's model as it learns: its steps, its weight average and its saved state."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from frcnn.config import Recipe
+from frcnn.config import InputConfig, Recipe
+from frcnn.data.augment import Boxes
+from frcnn.data.batching import Batches
+from frcnn.data.sample import Sample
 from frcnn.models.rcnn import RCNN
 from frcnn.padded import Batch
 from frcnn.runtime.device import training_dtype
+from frcnn.runtime.distributed import rank, ranks
 from frcnn.runtime.graphs import Replayed
 from frcnn.training.optimiser import Optimiser
 from frcnn.training.stages import Stage, freeze
@@ -18,6 +22,18 @@ from frcnn.training.stages import Stage, freeze
 
 def seed_torch(*numbers: int) -> None:
     torch.manual_seed(int(np.random.SeedSequence(numbers).generate_state(1)[0]))
+
+
+def batches_for(
+    device: torch.device,
+    samples: Sequence[Sample],
+    proposals: Sequence[Boxes] | None,
+    config: InputConfig,
+    recipe: Recipe,
+) -> Batches:
+    """This process's batches. A GPU wants few shapes; a CPU, no loader threads in its way."""
+    multiple, workers = (64 if device.type == "cuda" else 32), int(device.type == "cpu")
+    return Batches(samples, proposals, config, recipe, multiple, rank(), ranks(), workers)
 
 
 class Learner:

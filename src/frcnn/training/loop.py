@@ -13,7 +13,6 @@ from msgspec.structs import replace
 
 from frcnn.data.batching import Batches
 from frcnn.metrics.scores import Scores
-from frcnn.parallel import cores
 from frcnn.progress import console, track
 from frcnn.runtime.description import BEST
 from frcnn.runtime.distributed import add_across, rank, ranks
@@ -60,9 +59,7 @@ class Loop:
         state, learner, recipe = self.state, self.learner, self.batches.recipe
         count, waiting = len(self.batches), 0
         total = count * (recipe.epochs or math.inf)
-        # On the CPU, more loader threads would only take turns with the step's own.
-        workers = 1 if learner.device.type == "cpu" else min(cores(), 16)
-        epoch = self.batches.epoch(state.epoch, state.batch, workers)
+        epoch = self.batches.epoch(state.epoch, state.batch)
         for indices, batch in track(epoch, f"Epoch {self._epoch_name(1)}", count - state.batch):
             seed_torch(recipe.seed, state.stage, state.epoch, state.batch, rank())
             losses = learner.learn(batch)

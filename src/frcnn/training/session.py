@@ -19,18 +19,19 @@ from frcnn.data.sample import Sample
 from frcnn.detections import Detections
 from frcnn.inference.detector import Detector
 from frcnn.inference.loading import load_torch_model
-from frcnn.inference.proposing import external_proposals, rpn_proposals
+from frcnn.inference.proposing import rpn_proposals, searched_proposals
 from frcnn.inference.scoring import detect_samples, join_classes
 from frcnn.inference.torch_engine import TorchEngine
 from frcnn.metrics.scores import Scores, fitting_limit, score
 from frcnn.models.pretrained import from_classifier, from_detector, imagenet_weights, standardise
 from frcnn.models.rcnn import RCNN
 from frcnn.progress import console
+from frcnn.proposals.files import ProposalFile
 from frcnn.runtime.description import BEST, LAST
-from frcnn.runtime.distributed import gather, rank, ranks
+from frcnn.runtime.distributed import gather, rank
 from frcnn.runtime.model_file import load_model, read_tensors, save_model
 from frcnn.training.fitting import measure_offsets
-from frcnn.training.learner import Learner, seed_torch
+from frcnn.training.learner import Learner, batches_for, seed_torch
 from frcnn.training.loop import Loop
 from frcnn.training.run import State
 from frcnn.training.stages import SCHEDULES, Stage, enter
@@ -49,6 +50,7 @@ class Session:
     classes: tuple[str, ...]
     train: Sequence[Sample]
     val: Sequence[Sample]
+    proposal_file: ProposalFile | None
     folder: Path
     device: torch.device
     began: float
@@ -135,7 +137,7 @@ class Session:
 
     def _train_proposals(self, stage: Stage, before: Stage) -> Sequence[Boxes] | None:
         if self.config.rpn is None:
-            return external_proposals(self.train, self.config.search, self.sources.proposals)
+            return [boxes[: self.config.search.count] for boxes in self._external(self.train)]
         if stage.rpn:
             return None
         console.print(f"Storing the proposals of {before.name}.")
@@ -147,16 +149,18 @@ class Session:
 
     @cached_property
     def _val_proposals(self) -> Sequence[Boxes] | None:
-        if self.config.rpn:
-            return None
-        return external_proposals(self.val, self.config.search, self.sources.proposals)
+        return None if self.config.rpn else self._external(self.val)
+
+    def _external(self, samples: Sequence[Sample]) -> list[Boxes]:
+        if self.proposal_file:
+            return [self.proposal_file.boxes_for(sample.path) for sample in samples]
+        return searched_proposals(samples, self.config.search)
 
     def _batches(self, stage: Stage, proposals: Sequence[Boxes] | None) -> Batches:
         recipe = self.recipe
         if not stage.head and recipe.optimiser == "sgd":  # the paper's RPN steps take half as many
             recipe = replace(recipe, batch_size=max(recipe.batch_size // 2, 1))
-        multiple = 64 if self.device.type == "cuda" else 32
-        return Batches(self.train, proposals, self.config.input, recipe, multiple, rank(), ranks())
+        return batches_for(self.device, self.train, proposals, self.config.input, recipe)
 
     @torch.no_grad()
     def _validate(self, learner: Learner) -> tuple[Scores, float]:

@@ -13,7 +13,7 @@ from frcnn.data.splits import train_and_val
 from frcnn.data.tiles import with_tiles
 from frcnn.errors import DataError, FrcnnError, needs_extra
 from frcnn.files import check_output
-from frcnn.inference.proposing import given_proposals
+from frcnn.inference.proposing import open_proposals
 from frcnn.progress import console
 from frcnn.report.evaluation import write_evaluation_report
 from frcnn.runtime.device import choose_device
@@ -55,7 +55,6 @@ def train(
     samples, val = train_and_val(dataset)
     if all(sample.ignore.all() for sample in samples):
         raise DataError(f"The training images of {data} have no objects to learn from.")
-    given_proposals(proposals, [], dataset.image_paths)
 
     model: dict[str, Any] = {"rpn": None} if proposals else {}
     model |= {"backbone": {"name": backbone}} if backbone else {}
@@ -71,6 +70,7 @@ def train(
         default = "balanced" if place.type == "cuda" else "nano"
         state, checkpoint = State(request.plan(samples, described, default)), None
 
+    proposal_file = open_proposals(state.origin.sources.proposals, dataset.image_paths)
     sizes = state.origin.settings.model.input
     with (
         _explaining_memory(),
@@ -81,7 +81,7 @@ def train(
             f"Training {state.origin.preset} on {place} at image size {sizes.short_side}: "
             f"{len(samples):,} images, {len(val):,} to validate, {len(dataset.classes)} classes."
         )
-        session = Session(state, dataset.classes, samples, val, folder, place, began)
+        session = Session(state, dataset.classes, samples, val, proposal_file, folder, place, began)
         scores, found = session.run(checkpoint, on_epoch)
     if rank() == 0:
         report = folder / "report.html"
