@@ -6,7 +6,6 @@ python benchmarks/deployment.py [accuracy] [starter] [resnet] [tiles] [server]
 import http.client
 import io
 import json
-import re
 import subprocess
 import sys
 import tempfile
@@ -21,10 +20,10 @@ import numpy as np
 import onnxruntime
 import torch
 from msgspec.structs import replace
-from peer import VARIANTS, as_tensor, random_peer
+from peer import VARIANTS, as_tensor, photo, random_peer
 from PIL import Image
-from speed import photo
-from timing import data_folder, print_header, race
+from timing import data_folder, megabytes, print_header, race
+from workloads import write_dataset
 
 import frcnn
 from frcnn.export.exporting import export_model
@@ -41,7 +40,7 @@ def exported(name, model=None):
     path = Path(SCRATCH.name, name)
     data = data_folder() / "voc2007" if "int8" in name else None
     if model and data:  # random weights have no accuracy to measure, so a few images do
-        data = data_folder() / "formats/voc"
+        data = write_dataset(Path(SCRATCH.name, "few"), 5)
     if effect := export_model(model, path, int8=data):
         print(f"{name}: {effect}", flush=True)
     return path
@@ -96,7 +95,7 @@ def starter():
     calls = [
         lambda c=command: subprocess.run(c, check=True, capture_output=True) for command in commands
     ]
-    race("frcnn detect with starter.onnx, against importing torchvision", *calls, 3, warm=1)
+    race("frcnn detect with starter.onnx, against importing torchvision", *calls, 3)
 
 
 def resnet():
@@ -109,7 +108,6 @@ def resnet():
         peer_in_onnx_runtime(peer, image),
         lambda: detector(image),
         3.5,
-        warm=1,
     )
 
 
@@ -142,7 +140,8 @@ def tiles():
         )
     for name, samples, tile in (
         ("singly", singles, 0),
-        ("tiled", mosaics, 512),
+        ("tiles of 384", mosaics, 384),
+        ("tiles of 512", mosaics, 512),
         ("whole", mosaics, 0),
     ):
         found = detect_samples(detector, samples, dataset.classes, tile=tile)
@@ -153,18 +152,13 @@ def tiles():
 
     canvas.resize((10_000, 10_000)).save(path := Path(SCRATCH.name, "huge.jpg"))
     job = f"from frcnn.cli import main; main(['detect', {str(path)!r}, '--tile', '1024', '--out', {SCRATCH.name!r}])"
-    status = subprocess.check_output(
-        [sys.executable, "-c", f"{job}; print(open('/proc/self/status').read())"], text=True
-    )
-    print(f"100 megapixels: {megabytes(status, 'VmHWM'):.0f} MB at the peak")
-
-
-def megabytes(status, field):
-    return int(re.search(rf"{field}:\s*(\d+)", status)[1]) / 1024
+    job += "; from timing import megabytes; print(megabytes('VmHWM'))"
+    printed = subprocess.check_output([sys.executable, "-c", job], cwd=Path(__file__).parent)
+    print(f"100 megapixels: {float(printed.split()[-1]):,.0f} MB at the peak")
 
 
 def server():
-    """32 clients send 2,000 requests over loopback, one in ten malformed."""
+    """32 clients send 4,000 requests over loopback, one in ten malformed."""
     detector, bodies = frcnn.load(exported("starter.onnx")), []
     for number in range(32):
         Image.fromarray(photo(200, 200 + number)).save(file := io.BytesIO(), "JPEG")
@@ -187,11 +181,11 @@ def server():
             )
 
         try:
-            for start in range(0, 2000, 500):
+            for start in range(0, 4000, 500):
                 began = time.perf_counter()
                 with ThreadPoolExecutor(32) as clients:
                     right = sum(clients.map(is_answered_rightly, range(start, start + 500)))
-                memory = megabytes(Path(f"/proc/{process.pid}/status").read_text(), "VmRSS")
+                memory = megabytes("VmRSS", process.pid)
                 print(
                     f"{right} of 500 right, {500 / (time.perf_counter() - began):.0f} a second, {memory:.0f} MB",
                     flush=True,

@@ -6,11 +6,20 @@ import numpy as np
 import torch
 from torch import nn
 from torchvision.models import get_model
-from torchvision.ops import FrozenBatchNorm2d, box_iou
+from torchvision.models.detection import FasterRCNN, faster_rcnn
+from torchvision.models.detection.rpn import AnchorGenerator
+from torchvision.ops import FrozenBatchNorm2d, MultiScaleRoIAlign, box_iou
 
 from frcnn.inference.loading import PUBLISHED as VARIANTS
+from frcnn.media.image import EXAMPLE, read_image
 
-__all__ = ["VARIANTS", "as_tensor", "found_share", "peer_detect", "random_peer"]
+__all__ = ["VARIANTS"]
+
+VGG = "vgg16"
+
+
+def photo(height, width):
+    return np.array(read_image(EXAMPLE).resize((width, height)))
 
 
 def as_tensor(rgb, device="cpu"):
@@ -48,6 +57,25 @@ def random_peer(variant, rgb, frozen_eps=None, **options):
                 frozen.load_state_dict(norm.state_dict())
                 model.backbone.body.set_submodule(name, frozen)
     return model.eval()
+
+
+def vgg_peer(classes):
+    """The paper's VGG-16 detector from torchvision's parts, with `faster-vgg16`'s sizes and counts."""
+    trunk = get_model("vgg16").features[:-1]
+    trunk.out_channels = 512
+    return FasterRCNN(
+        trunk,
+        min_size=600,
+        max_size=1000,
+        rpn_anchor_generator=AnchorGenerator(((128, 256, 512),), ((0.5, 1, 2),)),
+        rpn_pre_nms_top_n_train=12_000,
+        rpn_pre_nms_top_n_test=6000,
+        rpn_post_nms_top_n_test=300,
+        box_roi_pool=MultiScaleRoIAlign(["0"], 7, 2),
+        box_head=faster_rcnn.TwoMLPHead(512 * 7 * 7, 4096),
+        box_predictor=faster_rcnn.FastRCNNPredictor(4096, classes),
+        box_batch_size_per_image=128,
+    ).eval()
 
 
 @torch.inference_mode()

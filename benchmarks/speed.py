@@ -1,182 +1,115 @@
-"""Detection, a training step and the operators, beside torchvision with the same weights.
+"""Time and peak memory beside torchvision, and whether the boxes are the same.
 
-python benchmarks/speed.py [detect] [train] [operators] [parity] [--device cuda]
+python benchmarks/speed.py [parity] [time] [memory] [crowding] [--only TEXT] [--compile]
 """
 
 import argparse
-import copy
+import tempfile
+from functools import partial
 
 import numpy as np
 import torch
-import torchvision
-from peer import VARIANTS, as_tensor, found_share, peer_detect, random_peer
-from timing import data_folder, print_header, race
+from peer import VARIANTS, VGG, found_share, peer_detect, photo, random_peer
+from timing import peak_megabytes, print_header, race
+from workloads import (
+    Detect,
+    Epoch,
+    Folder,
+    Network,
+    Pool,
+    Step,
+    Suppress,
+    crowded_step,
+    write_photos,
+)
 
 import frcnn
-from frcnn.config import HeadConfig, Recipe
-from frcnn.media.image import EXAMPLE, read_image
-from frcnn.ops.nms import nms
-from frcnn.ops.roi import pool_regions
-from frcnn.padded import Batch, Targets
-from frcnn.training.learner import Learner
-from frcnn.training.stages import SCHEDULES
+from frcnn.export.verifying import agreement
 
 RESNET, MOBILE = VARIANTS[0], VARIANTS[3]
+LARGE, PAPER = (800, 1216), (600, 1000)
 
 
-def photo(height, width):
-    return np.array(read_image(EXAMPLE).resize((width, height)))
+def cpu_rows(folder):
+    resnet, mobile = Network(RESNET, "cpu"), Network(MOBILE, "cpu")
+    learning, paths = Network(MOBILE, "cpu", 21), write_photos(folder, 100)
+    return {
+        "Detection, ResNet-50 FPN, 800×1216": (Detect(resnet, LARGE), 1.5),
+        "Detection, MobileNet 320, 375×500": (Detect(mobile, (375, 500)), 2.5),
+        "Detection, the starter against that": (Detect(mobile, (375, 500), starter=True), 2),
+        "100 JPEGs to JSON, MobileNet 320": (Folder(mobile, paths, 1), None),
+        "Training step, MobileNet 320, batch 4": (Step(learning, (320, 448), 4), 2),
+        "RoIAlign, 1,000 boxes": (Pool("cpu", 1000, LARGE, 256, (4, 8, 16, 32)), 5),
+        "RoI max pooling, 2,000 boxes": (Pool("cpu", 2000, PAPER, 512, (16,)), 5),
+        "NMS, 12,000 boxes to 2,000": (Suppress("cpu", 12_000, 2000), 5),
+    }
 
 
-def tuned(device):
-    """On a GPU, the peer runs in bfloat16."""
-    return torch.autocast("cuda", torch.bfloat16, device == "cuda")
-
-
-def detect(device):
-    """From an RGB array in memory to boxes in memory, resizing included."""
-    rows = [(RESNET, (800, 1216), 1, 1.5), (MOBILE, (375, 500), 1, 2.5)]
-    if device == "cuda":
-        rows = [
-            (RESNET, (800, 1216), 1, 5),
-            (RESNET, (800, 1216), 8, 3.5),
-            (MOBILE, (375, 500), 1, None),
-        ]
-    for variant, size, batch, target in rows:
-        images = [photo(*size)] * batch
-        peer = random_peer(variant, images[0], 1e-5).to(device)
-        ours = {variant: frcnn.from_torchvision(peer, compile=True)}
-        if variant == MOBILE:
-            ours["starter, against the same"] = frcnn.load(device=device)
-        if device == "cuda":
-            peer.to(memory_format=torch.channels_last).backbone.compile()
-
-        @torch.inference_mode()
-        def theirs(peer=peer, images=images):
-            with tuned(device):
-                return [r["boxes"].cpu() for r in peer([as_tensor(i, device) for i in images])]
-
-        for name, detector in ours.items():
-            mine = lambda: detector(images if batch > 1 else images[0], 0.05)  # noqa: B023, E731
-            race(f"Detect, {name}, batch {batch}", theirs, mine, target if name == variant else 2)
-
-
-def train(device):
-    """One SGD step with every layer training, on a batch that is already in memory."""
-    rows = [(MOBILE, (320, 448), 4, 2)]
-    if device == "cuda":
-        rows = [(RESNET, (800, 1216), 2, 4), (RESNET, (800, 1216), 8, 3)]
-    for variant, (height, width), count, target in rows:
-        image = photo(height, width)
-        peer = random_peer(variant, image, 1e-5, num_classes=21).to(device)
-        model = copy.deepcopy(frcnn.from_torchvision(peer).engine.model)
-        boxes = torch.tensor([[0.1, 0.1, 0.7, 0.9], [0.5, 0.2, 0.9, 0.6], [0.2, 0.6, 0.4, 0.8]])
-        boxes, labels = boxes * torch.tensor([width, height] * 2), torch.tensor([1, 5, 9])
-        optimiser = torch.optim.SGD(peer.train().parameters(), 1e-7, 0.9)
-        if device == "cuda":
-            peer.to(memory_format=torch.channels_last)
-        inputs = (
-            [as_tensor(image, device)] * count,
-            [{"boxes": boxes.to(device), "labels": labels.to(device)}] * count,
-        )
-
-        def theirs(peer=peer, optimiser=optimiser, inputs=inputs):
-            optimiser.zero_grad()
-            with tuned(device):
-                loss = sum(peer(*inputs).values())
-            loss.backward()
-            optimiser.step()
-
-        recipe = Recipe(optimiser="sgd", learning_rate=1e-7, average=False, frozen_stride=0)
-        learner = Learner(
-            model, recipe, SCHEDULES["joint"][0], torch.device(device), compile=device == "cuda"
-        )
-        one = (
-            torch.tensor(image),
-            torch.tensor([width, height]).float(),
-            boxes,
-            labels,
-            labels < 0,
-            labels > 0,
-        )
-        images, sizes, *objects = (torch.stack([part] * count).to(device) for part in one)
-        batch = Batch(images, sizes, Targets(*objects))
-
-        def ours(learner=learner, batch=batch):
-            learner.learn(batch)
-            learner.update(0.5, 1, 0)
-
-        race(f"Training step, {variant}, batch {count}", theirs, ours, target)
-
-
-def operators(device):
-    torch.manual_seed(0)
-
-    def boxes(count, height, width):
-        centres, sides = (
-            torch.rand(count, 2) * torch.tensor([width, height]),
-            16 * 32 ** torch.rand(count, 1),
-        )
-        half = sides * (0.7 + 0.7 * torch.rand(count, 2)) / 2
-        corners = torch.cat([centres - half, centres + half], 1)
-        return torchvision.ops.clip_boxes_to_image(corners, (height, width)).to(device)
-
-    def pool(maps, strides, regions, config):
-        maps = [features.contiguous(memory_format=torch.channels_last) for features in maps]
-        return lambda: pool_regions(maps, strides, regions[None], regions[None, :, 0] >= 0, config)
-
-    strides, few = (4, 8, 16, 32), boxes(1000, 800, 1216)
-    maps = {str(s): torch.randn(1, 256, 800 // s, 1216 // s, device=device) for s in strides}
-    align, ours = (
-        torchvision.ops.MultiScaleRoIAlign(list(maps), 7, 2),
-        pool(maps.values(), strides, few, HeadConfig(pooling="align_legacy")),
-    )
-    race("RoIAlign, 1,000 boxes", lambda: align(maps, [few], [(800, 1216)]), ours, 5, budget=2)
-
-    conv5, many = torch.randn(1, 512, 38, 63, device=device), boxes(2000, 600, 1000)
-    ours = pool([conv5], [16], many, HeadConfig(pooling="max"))
-    race(
-        "RoI max pooling, 2,000 boxes",
-        lambda: torchvision.ops.roi_pool(conv5, [many], 7, 1 / 16),
-        ours,
-        5,
-        budget=2,
-    )
-
-    crowd, scores = boxes(12_000, 600, 1000), torch.rand(12_000, device=device)
-    race(
-        "NMS, 12,000 boxes to 2,000",
-        lambda: torchvision.ops.nms(crowd, scores, 0.7)[:2000],
-        lambda: nms(crowd[None], scores[None], 0.7, 2000),
-        5,
-        budget=2,
-    )
+def gpu_rows(folder, compile):
+    resnet, learning = Network(RESNET, "cuda", 91, compile), Network(RESNET, "cuda", 21, compile)
+    vgg, paths = Network(VGG, "cuda", 21, compile), write_photos(folder, 1000)
+    return {
+        "Detection, ResNet-50 FPN, batch 1": (Detect(resnet, LARGE, 1, compile_peer=True), 5),
+        "Detection, ResNet-50 FPN, batch 8": (Detect(resnet, LARGE, 8, compile_peer=True), 3.5),
+        "Training step, ResNet-50 FPN, batch 2": (Step(learning, LARGE, 2), 4),
+        "Training step, ResNet-50 FPN, batch 8": (Step(learning, LARGE, 8), 3),
+        "Detection, VGG-16, batch 1": (Detect(vgg, PAPER), 3.5),
+        "Training step, VGG-16, batch 8": (Step(vgg, PAPER, 8), 2.7),
+        "1,000 JPEGs to JSON, ResNet-50 FPN": (Folder(Network(RESNET, "cuda"), paths, 8), 3),
+        "An epoch of 400 JPEGs": (Epoch(Network(RESNET, "cuda", 21), paths[:400], 8), 3),
+    }
 
 
 def parity(device):
-    """How many of torchvision's boxes we find, in float32 at full size, on real photos."""
-    torch.backends.cudnn.allow_tf32 = False
-    folder = data_folder()
-    paths = [folder / "voc2007/JPEGImages/000005.jpg", folder / "voc2007/JPEGImages/000021.jpg"]
-    paths += [min((folder / "aquarium/valid/images").iterdir()), EXAMPLE]
-    images = [np.array(read_image(path)) for path in paths]
-    for variant in VARIANTS:
+    """Our boxes against torchvision's on the CPU, and in a GPU's fast form against our own there."""
+    images = [photo(375, 500), photo(500, 333), np.flip(photo(480, 640), 1).copy()]
+    for variant in VARIANTS if device == "cpu" else (MOBILE,):
         peer = random_peer(variant, images[0], None if variant.endswith("v2") else 1e-5)
         expected = [peer_detect(peer, image) for image in images]
-        share = found_share(
-            expected, frcnn.from_torchvision(peer, device=device, half=False)(images)
-        )
-        print(
-            f"{variant}: {share:.2%} of {sum(len(own['boxes']) for own in expected)} boxes (target 99%)"
-        )
+        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+            found = frcnn.from_torchvision(peer, device=device, half=False)(images)
+        count = sum(len(own["boxes"]) for own in expected)
+        print(f"{variant}: {found_share(expected, found):.2%} of {count} boxes (target 99%)")
+    if device != "cpu":
+        expected, fast = frcnn.load(device="cpu")(images, 0.05), frcnn.load(device=device)
+        for call in ("eager", "recorded", "replayed"):
+            shares = map(partial(agreement, floor=0.05), expected, fast(images, 0.05))
+            print(f"The starter in float16, {call}: {np.mean(list(shares)):.2%} of the CPU's boxes")
+
+
+def time(rows):
+    print_header()
+    for name, (job, target) in rows.items():
+        race(name, job.peer(), job.ours(), target)
+
+
+def memory(rows, device):
+    print("| Work | Peer (MB) | frcnn (MB) |\n|---|--:|--:|")
+    for name, (job, _) in rows.items():
+        peer, ours = (peak_megabytes(side, device) for side in (job.peer, job.ours))
+        print(f"| {name} | {peer:,.0f} | {ours:,.0f} |", flush=True)
+
+
+def crowding():
+    few, many = (peak_megabytes(partial(crowded_step, count), "cpu") for count in (10, 2000))
+    print(f"A step with 10 objects: {few:,.0f} MB; with 2,000: {many:,.0f} MB (target under 1.5×)")
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (detect, train, operators, parity)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=list(parts))
+    parser.add_argument("parts", nargs="*", default=["parity", "time", "memory"])
+    parser.add_argument("--only", default="", help="the rows whose names hold this text")
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
+    parser.add_argument("--compile", action="store_true", help="compile frcnn's side on a GPU")
     options = parser.parse_args()
-    print_header()
-    for part in options.parts:
-        parts[part](options.device)
+    with tempfile.TemporaryDirectory() as folder:
+        rows = cpu_rows(folder) if options.device == "cpu" else gpu_rows(folder, options.compile)
+        rows = {name: row for name, row in rows.items() if options.only in name}
+        parts = {
+            "parity": partial(parity, options.device),
+            "time": partial(time, rows),
+            "memory": partial(memory, rows, options.device),
+            "crowding": crowding,
+        }
+        for part in options.parts:
+            parts[part]()

@@ -1,9 +1,14 @@
 """Timing ours and a peer in turns, and printing the result beside its target."""
 
+import ctypes
+import gc
 import os
+import re
 import statistics
 import sys
 import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 
 
@@ -22,22 +27,54 @@ def seconds(work):
 
 
 def print_header():
-    print("| Work | Peer (ms) | frcnn (ms) | Speed-up | Target |\n|---|--:|--:|--:|--:|")
+    print("| Work | Peer (ms) | frcnn (ms) | Speed-up | Target | Warm-up (s) |")
+    print("|---|--:|--:|--:|--:|--:|")
 
 
-def print_row(name, peer, ours, target):
+def race(name, peer, ours, target=None, *, budget=5.0):
+    """Medians over alternating calls, so that a busy moment costs both alike."""
+    # A GPU records its graphs on the second call.
+    warm = [(seconds(peer), seconds(ours)) for _ in range(2)]
+    rounds = []
+    while len(rounds) < 200 and sum(map(sum, rounds)) < (
+        budget if len(rounds) >= 3 else 3 * budget
+    ):
+        rounds.append((seconds(peer), seconds(ours)))
+    theirs, mine = map(statistics.median, zip(*rounds, strict=True))
     goal = f"{target:g}×" if target else ""
+    first = " / ".join(f"{sum(side):.1f}" for side in zip(*warm, strict=True))
     print(
-        f"| {name} | {1e3 * peer:,.1f} | {1e3 * ours:,.1f} | {peer / ours:.2f}× | {goal} |",
+        f"| {name} | {1e3 * theirs:,.1f} | {1e3 * mine:,.1f} | {theirs / mine:.2f}× | {goal} | {first} |",
         flush=True,
     )
 
 
-def race(name, peer, ours, target=None, *, warm=2, budget=6.0):
-    """Medians over alternating calls, so that a busy moment costs both alike."""
-    for work in [peer, ours] * warm:
-        work()
-    rounds = []
-    while len(rounds) < 3 or (sum(map(sum, rounds)) < budget and len(rounds) < 200):
-        rounds.append((seconds(peer), seconds(ours)))
-    print_row(name, *map(statistics.median, zip(*rounds, strict=True)), target)
+def megabytes(field, process="self"):
+    """A figure from Linux's status of a process: VmRSS is its memory now, and VmHWM its peak."""
+    return (
+        int(re.search(rf"{field}:\s*(\d+)", Path(f"/proc/{process}/status").read_text())[1]) / 1024
+    )
+
+
+def peak_megabytes(build, device):
+    """The peak while the work that `build` returns runs: of the GPU, or of a process of its own."""
+    if device == "cpu":
+        with ProcessPoolExecutor(1, get_context("spawn")) as process:
+            return process.submit(_process_peak, build).result()
+    cuda = sys.modules["torch"].cuda
+    gc.collect()
+    cuda.empty_cache()
+    before = cuda.memory_reserved()
+    cuda.reset_peak_memory_stats()
+    work = build()
+    work(), work()
+    return (cuda.max_memory_reserved() - before) / 2**20
+
+
+def _process_peak(build):
+    work = build()
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")  # forget what making random weights took
+    work(), work()
+    return megabytes("VmHWM")
