@@ -43,7 +43,7 @@ _NANO = Preset(
             vote_sigma=0.03,
         ),
     ),
-    Recipe(learning_rate=6e-4, backbone_rate=0.4, frozen_stride=8, crop=0.8),
+    Recipe(learning_rate=1e-3, backbone_rate=0.4, frozen_stride=8, crop=0.8),
 )
 
 _BALANCED = Preset(

@@ -107,11 +107,12 @@ def pool(
             left, right = _span(x1, x2, column, COLUMNS, width)
             best = tl.full([BLOCK], float("-inf"), tl.float32)
             place = tl.full([BLOCK], -1, tl.int32)
-            for y in range(top, bottom):
-                for x in range(left, right):
-                    seen = tl.load(features + image + (y * width + x) * channels, mask, 0.0)
-                    place = tl.where(seen.to(tl.float32) > best, y * width + x, place)
-                    best = tl.maximum(best, seen.to(tl.float32))
+            y, x = top, left
+            while (y < bottom) & (x < right):
+                seen = tl.load(features + image + (y * width + x) * channels, mask, 0.0)
+                place = tl.where(seen.to(tl.float32) > best, y * width + x, place)
+                best = tl.maximum(best, seen.to(tl.float32))
+                y, x = tl.where(x + 1 < right, y, y + 1), tl.where(x + 1 < right, x + 1, left)
             winner = image + place * channels
             value = _visit(features, gradient, winner, mask & (place >= 0), 1.0, value, BACKWARD)
         if not BACKWARD:

@@ -80,7 +80,7 @@ def vote(found: PaddedBoxes, boxes: Tensor, scores: Tensor, sigma: float) -> Pad
     weights = weights.where(overlap > 0.5, 0.0)[..., None]
     # Summing shifts leaves a box that has no weight, such as padding, where it is.
     shift = (weights * (voters - found.boxes[:, :, None])).sum(2) / weights.sum(2).clamp(min=1e-30)
-    return found._replace(boxes=found.boxes + shift)
+    return PaddedBoxes(found.boxes + shift, found.scores, found.labels, found.valid)
 
 
 def _top(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
