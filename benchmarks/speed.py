@@ -100,7 +100,9 @@ if __name__ == "__main__":
     parser.add_argument("parts", nargs="*", default=["parity", "time", "memory"])
     parser.add_argument("--only", default="", help="the rows whose names hold this text")
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
-    parser.add_argument("--compile", action="store_true", help="compile frcnn's side on a GPU")
+    parser.add_argument(
+        "--compile", action="store_true", default=None, help="compile frcnn's side on a GPU"
+    )
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         rows = cpu_rows(folder) if options.device == "cpu" else gpu_rows(folder, options.compile)

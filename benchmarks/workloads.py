@@ -32,8 +32,8 @@ class Network:
     variant: str
     device: str
     classes: int = 91
-    compile: bool = False
-    """On a GPU, compile our side. The peer's rows say for themselves whether they do."""
+    compile: bool | None = None
+    """On a GPU, compile our side at once, instead of when a long job has earned it."""
 
     def peer(self):
         model = self._stock().to(self.device)

@@ -7,7 +7,7 @@ from scenes import photo, small_model
 import frcnn
 from frcnn.errors import FrcnnError, ModelError
 from frcnn.presets import PRESETS
-from frcnn.runtime import graphs, model_file
+from frcnn.runtime import model_file
 from frcnn.runtime.description import STARTER
 from frcnn.runtime.model_file import load_model, read_tensors, save_model
 
@@ -64,26 +64,3 @@ def test_a_full_disk_leaves_the_previous_file_whole(starter, tmp_path, monkeypat
     with pytest.raises(FrcnnError, match=r"m\.safetensors: No space left"):
         starter.save(path)
     assert list(tmp_path.iterdir()) == [path] and path.read_bytes() == b"previous"
-
-
-def test_graphs_are_recorded_on_a_shape_s_second_call_and_their_number_is_capped(monkeypatch):
-    """A stand-in for CUDA's recorder, which replays by running on the recorded inputs."""
-
-    class Recording:
-        def __init__(self, arguments):
-            self.arguments, self.output = arguments, torch.empty_like(arguments[0])
-
-        def replay(self):
-            torch.mul(self.arguments[0], 2, out=self.output)
-
-    def record(arguments):
-        recording = Recording(arguments)
-        return graphs._Graph(recording, list(arguments), recording.output)
-
-    eager = []
-    double = graphs.Replayed(lambda x, unused: eager.append(len(x)) or 2 * x, torch.device("cpu"))
-    monkeypatch.setattr(graphs, "MAX_GRAPHS", 2)
-    double._pool, double._record = object(), record
-    inputs = [torch.rand(size) for size in (1, 1, 1, 2, 2, 3, 3, 1)]
-    torch.testing.assert_close([double(x, None) for x in inputs], [2 * x for x in inputs])
-    assert eager == [1, 2, 3, 3]

@@ -25,7 +25,8 @@ def run(arguments: Namespace) -> None:
         from frcnn.serve.app import create_app
     from frcnn.inference.loading import load
 
-    app = create_app(load(arguments.model, device=arguments.device))
+    # Compiling would leave clients unanswered meanwhile.
+    app = create_app(load(arguments.model, device=arguments.device, compile=False))
     host, six = arguments.host, ":" in arguments.host
     try:
         listener = socket.create_server(

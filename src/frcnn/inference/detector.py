@@ -3,7 +3,7 @@
 import os
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import islice, repeat
 from pathlib import Path
@@ -115,8 +115,6 @@ class Detector:
             found = self.run([prepared for _, prepared in chunk], min_score)
             return list(zip([image for image, _ in chunk], found, strict=True))
 
-        if isinstance(images, Sized):
-            self.engine.expect(len(images))
         each = repeat(proposals) if proposals is None or isinstance(proposals, str) else proposals
         # A tiled image stays in memory at its full size, so those go one at a time.
         tiled = self.config.input.tile if tile is None else tile

@@ -30,8 +30,5 @@ class Engine(Protocol):
     classes: tuple[str, ...]
     batch_size: int
 
-    def expect(self, images: int) -> None:
-        """Hear how long the coming job is, in case that repays a slow preparation."""
-
     def run(self, inputs: Sequence[Input], min_score: float) -> list[Output]:
         """Detect in a batch of inputs that have the same padded size."""

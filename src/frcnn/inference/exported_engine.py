@@ -48,9 +48,6 @@ class ExportedEngine:
             raise ModelError(f"{path} is damaged or incomplete. Export it again.") from error
         self.config, self.classes = Description.from_metadata(metadata, path)
 
-    def expect(self, images: int) -> None:
-        """An exported graph has nothing left to prepare."""
-
     def run(self, inputs: Sequence[Input], min_score: float) -> list[Output]:
         groups = defaultdict(list)
         for index, item in enumerate(inputs):

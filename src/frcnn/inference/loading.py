@@ -32,7 +32,7 @@ def load(
     """Open a model file, run folder, exported file or published name; by default the starter.
 
     On a GPU, `half` runs the dense layers in float16, and `compile` forces or forbids
-    `torch.compile`, which otherwise happens only for jobs long enough to repay it.
+    `torch.compile`, which otherwise happens only for an input shape common enough to repay it.
     """
     if model and Path(model).suffix.lower() in EXPORTED_SUFFIXES:
         from frcnn.inference.exported_engine import ExportedEngine

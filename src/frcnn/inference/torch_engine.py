@@ -16,7 +16,7 @@ from frcnn.runtime.device import choose_device
 from frcnn.runtime.freezing import folded, packed
 from frcnn.runtime.graphs import Replayed
 
-# An estimate: compiling takes about half a minute and saves about a millisecond an image.
+# An estimate: compiling a shape takes about half a minute, and saves about a millisecond an image.
 _IMAGES_WORTH_COMPILING = 30_000
 
 
@@ -49,14 +49,10 @@ class TorchEngine:
             with torch.autocast("cuda", torch.float16, self._half, cache_enabled=False):
                 return network(*arguments)
 
-        return Replayed(
-            torch.compile(detect) if self._compile and self._on_gpu else detect, self.device
-        )
-
-    def expect(self, images: int) -> None:
-        if self._compile is None and self._on_gpu and images >= _IMAGES_WORTH_COMPILING:
-            self._compile = True
-            self.__dict__.pop("_detect", None)
+        if not self._on_gpu or self._compile is False:
+            return Replayed(detect, self.device)
+        after = 0 if self._compile else _IMAGES_WORTH_COMPILING
+        return Replayed(detect, self.device, torch.compile(detect, dynamic=False), after)
 
     @torch.inference_mode()
     def run(self, inputs: Sequence[Input], min_score: float) -> list[Output]:

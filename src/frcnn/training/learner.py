@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 import numpy as np
 import torch
@@ -15,9 +16,12 @@ from frcnn.models.rcnn import RCNN
 from frcnn.padded import Batch
 from frcnn.runtime.device import training_dtype
 from frcnn.runtime.distributed import rank, ranks
-from frcnn.runtime.graphs import Replayed
+from frcnn.runtime.graphs import Function, Replayed
 from frcnn.training.optimiser import Optimiser
 from frcnn.training.stages import Stage, freeze
+
+# An estimate: compiling a shape takes minutes, and saves a millisecond or two an image.
+_IMAGES_WORTH_COMPILING = 100_000
 
 
 def seed_torch(*numbers: int) -> None:
@@ -54,16 +58,18 @@ class Learner:
         self._weights = list(self.optimiser.weights.values())
         self._averages = [self.result.get_parameter(name) for name in self.optimiser.weights]
         self._dtype = training_dtype(device)
-        self._losses = torch.compile(self.losses) if compile else self.losses
-        self.learn = Replayed(self._learn, device)
+        compiled, after = None, 0 if compile else _IMAGES_WORTH_COMPILING
+        if device.type == "cuda":
+            compiled = partial(self._learn, torch.compile(self.losses, dynamic=False))
+        self.learn = Replayed(partial(self._learn, self.losses), device, compiled, after)
         """Add a batch's gradients to those waiting for `update`, and return its losses."""
 
     def losses(self, model: RCNN, batch: Batch) -> dict[str, Tensor]:
         with torch.autocast("cuda", self._dtype, self._dtype is not None, cache_enabled=False):
             return model.losses(batch, rpn=self.stage.rpn, head=self.stage.head)
 
-    def _learn(self, batch: Batch) -> dict[str, Tensor]:
-        losses = self._losses(self.model, batch)
+    def _learn(self, losses_of: Function, batch: Batch) -> dict[str, Tensor]:
+        losses = losses_of(self.model, batch)
         total = torch.stack(list(losses.values())).sum()
         gradients = torch.autograd.grad(total, self._weights, materialize_grads=True)
         torch._foreach_add_(self.optimiser.gradients, gradients)

@@ -40,8 +40,6 @@ from frcnn.training.watch import stop_requests
 Scored = tuple[Scores, list[Detections]]
 
 _LOSS_IMAGES = 32
-# An estimate: compiling takes minutes, and saves about a hundredth of a second a step.
-_STEPS_WORTH_COMPILING = 15_000
 
 
 @dataclass
@@ -86,9 +84,7 @@ class Session:
             else:
                 model = load_model(self.folder / LAST)
             batches = self._batches(stage, proposals)
-            steps = len(batches) * (self.recipe.epochs or 0)
-            compile = self.device.type == "cuda" and steps >= _STEPS_WORTH_COMPILING
-            learner = Learner(model, self.recipe, stage, self.device, compile=compile)
+            learner = Learner(model, self.recipe, stage, self.device)
             if checkpoint is not None:
                 learner.restore(checkpoint)
             deadline = 60 * (self.recipe.minutes or math.inf) * (number + 1) / len(stages)

@@ -1,0 +1,28 @@
+"""Draw docs/speed.png from the first table in docs/performance.md.
+
+python benchmarks/plot.py
+"""
+
+import re
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+DOCS = Path(__file__).parents[1] / "docs"
+
+table = re.search(r"(^\|.*\n)+", (DOCS / "performance.md").read_text("utf-8"), re.MULTILINE)[0]
+rows = [[cell.strip(" ×") for cell in line.split("|")[1:]] for line in table.splitlines()[2:]]
+figure = Figure((8, 3.4), 110, layout="constrained")
+axes = figure.subplots()
+bars = axes.barh(
+    [row[0] for row in rows], [float(row[3]) - 1 for row in rows], 0.6, 1, color="#7fb2e0"
+)
+axes.bar_label(bars, [f"{row[3]}×" for row in rows], padding=22)
+targets = [(float(row[4]), row[0]) for row in rows if row[4]]
+axes.plot(*zip(*targets, strict=True), "k|", markersize=14, label="target")
+axes.set(xscale="log", xlim=(1, 600), xlabel="speed-up over torchvision on two CPU cores")
+axes.set_xticks([1, 2, 5, 10, 20, 50, 100, 200], [f"{n}×" for n in (1, 2, 5, 10, 20, 50, 100, 200)])
+axes.invert_yaxis()
+axes.spines[["top", "right"]].set_visible(False)
+axes.legend(frameon=False, loc="upper right")
+figure.savefig(DOCS / "speed.png")
