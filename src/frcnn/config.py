@@ -68,7 +68,7 @@ class PyramidConfig(Settings, frozen=True):
     """A 3×3 convolution after each merge."""
     norm: bool = False
     layer_norm: bool = False
-    """Normalise the backbone's maps first. Without batch norms, their values can be very large."""
+    """Normalise the backbone's maps first. ConvNeXt's are large enough to upset a deep head."""
     extra_level: bool = True
     """Give the RPN one more level, subsampled from the coarsest."""
 

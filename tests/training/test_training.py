@@ -15,11 +15,11 @@ from frcnn.config import Recipe
 from frcnn.errors import FrcnnError, ModelError, SettingsError
 from frcnn.models import pretrained
 from frcnn.models.rcnn import RCNN
-from frcnn.runtime.model_file import load_model, read_tensors
+from frcnn.runtime.model_file import load_model, read_tensors, save_model
 from frcnn.training.fitting import measure_offsets
 from frcnn.training.optimiser import Optimiser
 from frcnn.training.planning import Request
-from frcnn.training.run import read_checkpoint
+from frcnn.training.run import Sources, read_checkpoint
 from frcnn.training.watch import LossWatch
 
 FLAGS = ["--preset", "nano", "--image-size", "96", "--batch-size", "4", "--device", "cpu"]
@@ -327,14 +327,14 @@ def test_defaults_fit_dense_small_objects_but_the_user_wins():
     assert (chosen.head.max_detections, chosen.input.short_side) == (7, 320)
 
 
-def test_a_backbone_without_batch_norms_has_its_maps_normalised():
-    def normalised(backbone):
-        request = Request("balanced", [{"model": {"backbone": {"name": backbone}}}])
-        return request.plan(
-            [sample([[0, 0, 99, 99]])], {}, "nano"
-        ).settings.model.pyramid.layer_norm
-
-    assert normalised("convnext_atto") and not normalised("resnet10t")
+def test_accurate_normalises_its_maps_unless_it_starts_from_a_model_that_does_not(tmp_path):
+    plain = small_model("accurate", pyramid={"layer_norm": False})
+    save_model(plain, path := tmp_path / "m.safetensors")
+    changes = [{"model": {"backbone": {"name": "convnext_atto"}}}]
+    request = Request("accurate", changes, sources=Sources(init=str(path)))
+    assert not request.plan(
+        [sample([[0, 0, 99, 99]])], {}, "nano"
+    ).settings.model.pyramid.layer_norm
     pyramid, maps = (
         small_model("accurate").pyramid,
         [torch.randn(1, n, 2, 2) for n in (40, 80, 160, 320)],

@@ -1,7 +1,6 @@
 """Backbones: an image in, a list of feature maps out, finest first."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import Self
 
 import timm
@@ -41,25 +40,11 @@ def stock_network(config: BackboneConfig, *, pretrained: bool = False) -> nn.Mod
     return timm.create_model(config.name, pretrained, features_only=True, out_indices=levels)
 
 
-def has_batch_norm(config: BackboneConfig) -> bool:
-    with _named_in_errors(config):
-        return any(isinstance(layer, nn.BatchNorm2d) for layer in stock_network(config).modules())
-
-
-@contextmanager
-def _named_in_errors(config: BackboneConfig) -> Iterator[None]:
-    try:
-        yield
-    except (RuntimeError, AssertionError, IndexError, TypeError) as error:
-        cause = " ".join(str(error).split())[:200]
-        raise ModelError(f"{config.name} cannot serve as the backbone: {cause}") from error
-
-
 class Backbone(nn.Module):
     def __init__(self, config: BackboneConfig, weights: Mapping[str, Tensor] | None = None) -> None:
         """`weights` have the names of the stock network."""
         super().__init__()
-        with _named_in_errors(config):
+        try:
             self.network = stock_network(config).eval()
             if weights is not None:
                 needed = self.network.state_dict()
@@ -68,6 +53,9 @@ class Backbone(nn.Module):
                 if isinstance(module, nn.BatchNorm2d) and config.norm_eps is not None:
                     module.eps = config.norm_eps or 1e-30  # torch refuses a true zero
             maps = rewire(self.network)
+        except (RuntimeError, AssertionError, IndexError, TypeError) as error:
+            cause = " ".join(str(error).split())[:200]
+            raise ModelError(f"{config.name} cannot serve as the backbone: {cause}") from error
         self.channels = [features.shape[1] for features in maps]
         self.strides = [_stride(features.shape[3]) for features in maps]
 

@@ -16,7 +16,6 @@ from frcnn.data.tiles import tile_samples
 from frcnn.errors import SettingsError
 from frcnn.inference.loading import load_torch_model
 from frcnn.inference.proposing import SELECTIVE_SEARCH
-from frcnn.models.backbone import has_batch_norm
 from frcnn.models.pretrained import WITHOUT_IMAGENET
 from frcnn.presets import PRESETS, preset_named, with_image_size
 from frcnn.runtime.distributed import ranks
@@ -59,10 +58,9 @@ class Request:
         _refuse_contradictions(settings, sources, start.config if start else None)
 
         backbone = settings.model.backbone
-        if settings.model.pyramid and (start or backbone.name != base.model.backbone.name):
-            inherited = start.config.pyramid if start else None
-            wanted = inherited.layer_norm if inherited else not has_batch_norm(backbone)
-            settings = self._apply(settings, model={"pyramid": {"layer_norm": wanted}})
+        if start and start.config.pyramid and settings.model.pyramid:  # its weights expect this
+            as_learnt = {"layer_norm": start.config.pyramid.layer_norm}
+            settings = self._apply(settings, model={"pyramid": as_learnt})
         if not sources.init and not sources.backbone_weights:
             if backbone == PRESETS["nano"].model.backbone:
                 sources = replace(sources, init="starter")
