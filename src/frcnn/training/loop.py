@@ -22,6 +22,7 @@ from frcnn.training.run import State, write_checkpoint
 from frcnn.training.watch import Diverged, LossWatch
 
 _SECONDS_BETWEEN_SAVES = 600
+_SECONDS_TO_REPORT = 3
 
 
 @dataclass
@@ -81,7 +82,7 @@ class Loop:
         """The share of the stage's time used, and whether to stop: the same in every process."""
         began = self.state.stage_began
         # The last validation and the report have to fit in too.
-        available = self.deadline - began - 2 * self.state.validation_seconds
+        available = self.deadline - began - 2 * self.state.validation_seconds - _SECONDS_TO_REPORT
         used = (self.clock() - began) / max(available, 1e-3)
         votes = torch.tensor([used / ranks(), self.stop.is_set()], dtype=torch.float64)
         add_across(votes)
