@@ -45,10 +45,7 @@ def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
 def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    # Importing torch makes a million objects that live to the end. Searching them for garbage, on
-    # the way and again at exit, is a fifth of a short command's time.
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
+    atexit.register(gc.freeze)  # or Python would search all of torch for garbage as it exits
     options = _parse(arguments)
     try:
         return vars(options).pop("run")(options) or 0

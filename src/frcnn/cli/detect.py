@@ -39,10 +39,11 @@ def run(arguments: Namespace) -> int:
     from frcnn.inference.loading import load
     from frcnn.inference.saving import Saver
 
-    failures = []
+    failed = False
 
     def complain(error: FrcnnError) -> None:
-        failures.append(error)
+        nonlocal failed
+        failed = True
         print(f"frcnn: {error}", file=sys.stderr)
 
     out, kinds = arguments.out or Path("runs", "detect"), arguments.save
@@ -66,7 +67,7 @@ def run(arguments: Namespace) -> int:
     if files := saver.written:
         saved = files[0] if len(files) == 1 else f"{len(files)} files in {out}"
         print(f"Saved {saved}", file=sys.stderr)
-    return 1 if failures else 0
+    return int(failed)
 
 
 def _print(record: dict[str, Any], found: "Detections", *, detailed: bool) -> None:

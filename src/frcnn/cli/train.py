@@ -10,6 +10,7 @@ from frcnn.cli import options
 from frcnn.cli.eval import print_scores
 from frcnn.config import Recipe, override
 from frcnn.errors import SettingsError
+from frcnn.garbage import collector_paused
 from frcnn.presets import PRESETS
 
 
@@ -58,8 +59,9 @@ def run(arguments: Namespace) -> None:
             except SettingsError as error:
                 raise SettingsError(f"--{name.replace('_', '-')} {value}: {error}") from error
 
-    from frcnn.runtime.distributed import rank
-    from frcnn.training.train import train
+    with collector_paused():
+        from frcnn.runtime.distributed import rank
+        from frcnn.training.train import train
 
     result = train(**vars(arguments))
     if rank() == 0:

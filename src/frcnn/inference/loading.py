@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from frcnn.garbage import collector_paused
 from frcnn.inference.detector import Detector
 from frcnn.runtime.description import STARTER, model_path
 
@@ -44,6 +45,7 @@ def load(
     return Detector(TorchEngine(network, device, half=half, compile=compile))
 
 
+@collector_paused()
 def load_torch_model(model: ModelName) -> "RCNN":
     is_name = not Path(model).exists()
     if is_name and model in PUBLISHED:

@@ -7,9 +7,10 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from frcnn.data.formats.parsing import collector_paused, is_set, read_json
+from frcnn.data.formats.parsing import is_set, read_json
 from frcnn.data.labels import OBJECT, Entry, Labels, enclosing_box, turned_box
 from frcnn.data.tree import Tree
+from frcnn.garbage import collector_paused
 
 SUFFIXES = (".json",)
 ONE_FILE_PER_IMAGE = False

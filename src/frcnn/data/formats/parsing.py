@@ -1,10 +1,7 @@
 """Parsing text, JSON, XML and YAML within limits, with errors that name the file and place."""
 
-import gc
 import io
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 from xml.etree.ElementTree import Element, ParseError
@@ -55,18 +52,6 @@ def read_text(path: Path, limit: int = MAX_BYTES) -> str:
 def read_lines(path: Path) -> list[str]:
     """The lines that hold something, stripped."""
     return [line.strip() for line in read_text(path).splitlines() if line.strip()]
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """Parsing makes millions of objects and no cycles, so collecting meanwhile only wastes time."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
 
 
 def read_json(path: Path, shape: type[T]) -> T:

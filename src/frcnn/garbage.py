@@ -1,0 +1,17 @@
+"""Sparing Python's garbage collector work that cannot find anything."""
+
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Around work that makes millions of lasting objects, such as parsing or importing torch."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
