@@ -1,6 +1,6 @@
-"""Train `nano` with one part of its recipe changed at a time, and print the val scores.
+"""Train `nano` with one part of a base recipe changed at a time, and print the val scores.
 
-python benchmarks/ablation.py $FRCNN_DATA/voc2007 --init imagenet --image-size 256 --epochs 2
+python benchmarks/ablation.py $FRCNN_DATA/bccd --image-size 256 --epochs 12
 """
 
 import argparse
@@ -10,8 +10,11 @@ import time
 import frcnn
 
 SMOOTH_L1 = {"box_loss": {"kind": "smooth_l1", "weight": 1.0}}
+BASE = {"model": {"head": {"vote_sigma": 0}}, "recipe": {"learning_rate": 6e-4}}
 VARIANTS = {
-    "default": {},
+    "base": {},
+    "voting": {"model": {"head": {"vote_sigma": 0.03}}},
+    "double-rate": {"recipe": {"learning_rate": 1.2e-3}},
     "plain-score": {"model": {"head": {"iou_aware": False}}},
     "smooth-l1": {"model": {"rpn": SMOOTH_L1, "head": SMOOTH_L1}},
     "hard-nms": {"model": {"head": {"soft_sigma": 0, "nms_iou": 0.5}}},
@@ -19,6 +22,13 @@ VARIANTS = {
     "no-scale-jitter": {"recipe": {"scale_jitter": (1, 1)}},
     "no-colour-jitter": {"recipe": {"colour_jitter": 0}},
 }
+
+
+def merged(old, new):
+    return old | {
+        k: merged(old[k], v) if isinstance(old.get(k), dict) else v for k, v in new.items()
+    }
+
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("data")
@@ -29,10 +39,9 @@ parser.add_argument("--epochs", type=int)
 options = vars(parser.parse_args())
 
 for name in options.pop("variants"):
+    config = merged(BASE, VARIANTS[name])
     began = time.perf_counter()
     with tempfile.TemporaryDirectory() as out:
-        run = frcnn.train(
-            **options, preset="nano", config=VARIANTS[name], out=out, validate_every=999
-        )
+        run = frcnn.train(**options, preset="nano", config=config, out=out, validate_every=999)
     seconds = time.perf_counter() - began
     print(f"| {name} | {run.scores.ap:.3f} | {run.scores.ap50:.3f} | {seconds:.0f} s |", flush=True)

@@ -17,7 +17,7 @@ axes = figure.subplots()
 bars = axes.barh(
     [row[0] for row in rows], [float(row[3]) - 1 for row in rows], 0.6, 1, color="#7fb2e0"
 )
-axes.bar_label(bars, [f"{row[3]}×" for row in rows], padding=22)
+axes.bar_label(bars, [f"{row[3]}×" for row in rows], padding=30)
 targets = [(float(row[4]), row[0]) for row in rows if row[4]]
 axes.plot(*zip(*targets, strict=True), "k|", markersize=14, label="target")
 axes.set(xscale="log", xlim=(1, 600), xlabel="speed-up over torchvision on two CPU cores")

@@ -4,13 +4,14 @@ python benchmarks/speed.py [parity] [time] [memory] [crowding] [--only TEXT] [--
 """
 
 import argparse
+import os
 import tempfile
 from functools import partial
 
 import numpy as np
 import torch
 from peer import VARIANTS, VGG, found_share, peer_detect, photo, random_peer
-from timing import peak_megabytes, print_header, race
+from timing import data_folder, peak_megabytes, print_header, race
 from workloads import (
     Detect,
     Epoch,
@@ -75,6 +76,10 @@ def parity(device):
         for call in ("eager", "recorded", "replayed"):
             shares = map(partial(agreement, floor=0.05), expected, fast(images, 0.05))
             print(f"The starter in float16, {call}: {np.mean(list(shares)):.2%} of the CPU's boxes")
+        if "FRCNN_DATA" in os.environ:
+            exact = frcnn.load(device=device, half=False)
+            full, half = (frcnn.evaluate(d, data_folder() / "voc2007").ap for d in (exact, fast))
+            print(f"float16 changes its AP from {full:.4f} to {half:.4f} (target: within 0.003)")
 
 
 def time(rows):
