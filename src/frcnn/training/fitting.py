@@ -46,9 +46,9 @@ def fitting_limits(config: Config, samples: Sequence[Sample]) -> dict[str, Any]:
         "sampling": {"count": max(config.head.sampling.count, min(4 * crowd, 512))},
     }
     if head["max_detections"] > _MOST_TO_COMPARE:
-        head |= {"vote_sigma": 0} | (
-            {"soft_sigma": 0, "nms_iou": 0.5} if config.head.soft_sigma else {}
-        )
+        head["vote_sigma"] = 0
+        if config.head.soft_sigma:
+            head |= {"soft_sigma": 0, "nms_iou": 0.5}
     if config.rpn is None:
         return {"head": head}
     wanted = min(max(8 * crowd, 2 * most), 20_000)
