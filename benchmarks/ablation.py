@@ -8,6 +8,7 @@ import tempfile
 import time
 
 import frcnn
+from frcnn.config import merged
 
 SMOOTH_L1 = {"box_loss": {"kind": "smooth_l1", "weight": 1.0}}
 BASE = {"model": {"head": {"vote_sigma": 0}}, "recipe": {"learning_rate": 6e-4}}
@@ -22,13 +23,6 @@ VARIANTS = {
     "no-scale-jitter": {"recipe": {"scale_jitter": (1, 1)}},
     "no-colour-jitter": {"recipe": {"colour_jitter": 0}},
 }
-
-
-def merged(old, new):
-    return old | {
-        k: merged(old[k], v) if isinstance(old.get(k), dict) else v for k, v in new.items()
-    }
-
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("data")

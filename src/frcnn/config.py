@@ -236,17 +236,18 @@ class Preset(Settings, frozen=True):
 S = TypeVar("S", bound=Settings)
 
 
+def merged(old: Any, new: Any) -> Any:
+    """Nested dictionaries, with the values of `new` over those of `old`."""
+    if isinstance(old, dict) and isinstance(new, Mapping):
+        return old | {key: merged(old.get(key), value) for key, value in new.items()}
+    return new
+
+
 def override(settings: S, changes: Mapping[str, Any]) -> S:
     """A validated copy of `settings` with the nested `changes` applied."""
-
-    def merge(old: Any, new: Any) -> Any:
-        if isinstance(old, dict) and isinstance(new, Mapping):
-            return old | {key: merge(old.get(key), value) for key, value in new.items()}
-        return new
-
     try:
-        merged = merge(msgspec.to_builtins(settings), changes)
-        return msgspec.convert(merged, type(settings), strict=False)
+        values = merged(msgspec.to_builtins(settings), changes)
+        return msgspec.convert(values, type(settings), strict=False)
     except msgspec.ValidationError as error:
         raise SettingsError(f"Bad setting: {str(error).replace('$.', '')}.") from error
 

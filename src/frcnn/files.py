@@ -2,7 +2,7 @@
 
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
@@ -38,8 +38,8 @@ def numbered(path: Path) -> Iterator[Path]:
     yield from (path.with_stem(f"{path.stem}-{number}") for number in count(2))
 
 
-def first_free(path: Path) -> Path:
-    return next(free for free in numbered(path) if not os.path.lexists(free))
+def first_free(path: Path, taken: Container[Path] = ()) -> Path:
+    return next(free for free in numbered(path) if free not in taken and not os.path.lexists(free))
 
 
 def check_output(output: Path, overwrite: bool, *inputs: str | os.PathLike[str] | None) -> None:

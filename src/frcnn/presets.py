@@ -17,6 +17,10 @@ from frcnn.config import (
 )
 from frcnn.errors import SettingsError
 
+_MODERN_HEAD = HeadConfig(
+    iou_aware=True, min_score=0.01, nms_iou=0.8, soft_sigma=0.5, vote_sigma=0.03
+)
+
 _NANO = Preset(
     Config(
         input=InputConfig(short_side=384, long_side=640),
@@ -30,17 +34,13 @@ _NANO = Preset(
             train_top=(300, 300),
             test_top=(200, 100),
         ),
-        head=HeadConfig(
+        head=replace(
+            _MODERN_HEAD,
             grid=(5, 5),
             canonical_size=112,
             widths=(512, 512),
             sampling=Sampling(64, 0.4, 0.5, (0.0, 0.5)),
             box_loss=BoxLoss("giou", weight=5.0),
-            iou_aware=True,
-            min_score=0.01,
-            nms_iou=0.8,
-            soft_sigma=0.5,
-            vote_sigma=0.03,
         ),
     ),
     Recipe(learning_rate=1e-3, backbone_rate=0.4, frozen_stride=8, crop=0.8),
@@ -50,14 +50,7 @@ _BALANCED = Preset(
     Config(
         input=InputConfig(pad_multiple=64),
         rpn=RpnConfig(box_loss=BoxLoss("giou", weight=2.0), train_top=(2000, 1000)),
-        head=HeadConfig(
-            box_loss=BoxLoss("giou", weight=10.0),
-            iou_aware=True,
-            min_score=0.01,
-            nms_iou=0.8,
-            soft_sigma=0.5,
-            vote_sigma=0.03,
-        ),
+        head=replace(_MODERN_HEAD, box_loss=BoxLoss("giou", weight=10.0)),
     ),
     Recipe(),
 )

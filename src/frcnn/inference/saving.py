@@ -15,7 +15,7 @@ import numpy as np
 
 from frcnn.data.results import to_results
 from frcnn.detections import Detections
-from frcnn.files import atomic_path, numbered, write_text
+from frcnn.files import atomic_path, first_free, write_text
 from frcnn.media.draw import draw
 from frcnn.media.video import is_camera, is_video, video_writer
 
@@ -139,8 +139,7 @@ class Saver:
         return self._free(self._relative(source).with_suffix(suffix))
 
     def _free(self, name: Path) -> Path:
-        paths = numbered(self.out / name)
-        path = next(path for path in paths if path not in self._taken and not os.path.lexists(path))
+        path = first_free(self.out / name, self._taken)
         self._taken.add(path)
         self.written.append(path)
         return path

@@ -27,8 +27,10 @@ def detect_tiled(
 ) -> Output:
     """`whole` is what the image's full `frame` shows, and `look` detects in windows of it."""
     windows, outputs = [frame, *tiles], [whole, *look(tiles)]
-    closer = second_looks(merge_windows(outputs, windows), frame, tiles)
-    return merge_windows([*outputs, *look(closer)], [*windows, *closer])
+    found = merge_windows(outputs, windows)
+    if closer := second_looks(found, frame, tiles):
+        found = merge_windows([*outputs, *look(closer)], [*windows, *closer])
+    return found
 
 
 def second_looks(found: Output, frame: Window, tiles: Sequence[Window]) -> list[Window]:
