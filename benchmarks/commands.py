@@ -21,7 +21,7 @@ from timing import seconds
 from workloads import write_dataset
 
 import frcnn
-from frcnn.inference.torch_engine import TorchEngine
+from frcnn.inference.engines.torch_engine import TorchEngine
 from frcnn.media.video import VideoReader, video_writer
 from frcnn.progress import console
 from frcnn.training.learner import Learner

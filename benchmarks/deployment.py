@@ -26,8 +26,8 @@ from timing import data_folder, megabytes, print_header, race
 from workloads import write_dataset
 
 import frcnn
-from frcnn.export.exporting import export_model
-from frcnn.inference.scoring import detect_samples
+from frcnn.deploy.exporter import export_model
+from frcnn.inference.predictions import detect_samples
 from frcnn.metrics.scores import fitting_limit, score
 
 SCRATCH = tempfile.TemporaryDirectory()

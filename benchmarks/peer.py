@@ -10,7 +10,7 @@ from torchvision.models.detection import FasterRCNN, faster_rcnn
 from torchvision.models.detection.rpn import AnchorGenerator
 from torchvision.ops import FrozenBatchNorm2d, MultiScaleRoIAlign, box_iou
 
-from frcnn.inference.loading import PUBLISHED as VARIANTS
+from frcnn.inference.loader import PUBLISHED as VARIANTS
 from frcnn.media.image import EXAMPLE, read_image
 
 __all__ = ["VARIANTS"]

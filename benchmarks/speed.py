@@ -25,7 +25,7 @@ from workloads import (
 )
 
 import frcnn
-from frcnn.export.verifying import agreement
+from frcnn.deploy.parity import agreement
 
 RESNET, MOBILE = VARIANTS[0], VARIANTS[3]
 LARGE, PAPER = (800, 1216), (600, 1000)

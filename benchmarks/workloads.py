@@ -40,7 +40,7 @@ class Network:
         return model.to(memory_format=torch.channels_last) if self.device == "cuda" else model
 
     def ours(self):
-        from frcnn.inference.torch_engine import TorchEngine
+        from frcnn.inference.engines.torch_engine import TorchEngine
         from frcnn.models.rcnn import RCNN
         from frcnn.presets import PRESETS
 

@@ -18,9 +18,9 @@ if TYPE_CHECKING:
     from frcnn.data.dataset import load_dataset as load_dataset
     from frcnn.detections import Detections as Detections
     from frcnn.inference.detector import Detector as Detector
-    from frcnn.inference.evaluate import evaluate as evaluate
-    from frcnn.inference.loading import from_torchvision as from_torchvision
-    from frcnn.inference.loading import load as load
+    from frcnn.inference.evaluation import evaluate as evaluate
+    from frcnn.inference.loader import from_torchvision as from_torchvision
+    from frcnn.inference.loader import load as load
     from frcnn.media.draw import draw as draw
     from frcnn.proposals.search import selective_search as selective_search
     from frcnn.training.train import train as train
@@ -29,9 +29,9 @@ _HOMES = {
     "Detections": "detections",
     "Detector": "inference.detector",
     "draw": "media.draw",
-    "evaluate": "inference.evaluate",
-    "from_torchvision": "inference.loading",
-    "load": "inference.loading",
+    "evaluate": "inference.evaluation",
+    "from_torchvision": "inference.loader",
+    "load": "inference.loader",
     "load_dataset": "data.dataset",
     "selective_search": "proposals.search",
     "train": "training.train",

@@ -3,8 +3,10 @@
 B images, N boxes, G labelled objects. Boxes are continuous float32 x1, y1, x2, y2.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -32,3 +34,13 @@ class Batch(NamedTuple):
     sizes: Tensor  # [B, 2] float32, the true width and height
     targets: Targets
     proposals: PaddedBoxes | None = None
+
+
+def stack_padded(rows: Sequence[np.ndarray]) -> tuple[Tensor, Tensor]:
+    """Stack rows of unequal lengths, with their mask. Capacities double, so few shapes occur."""
+    lengths = np.array([len(row) for row in rows])
+    capacity = max(16, 1 << (int(lengths.max()) - 1).bit_length())
+    valid = np.arange(capacity) < lengths[:, None]
+    stacked = np.zeros((*valid.shape, *rows[0].shape[1:]), rows[0].dtype)
+    stacked[valid] = np.concatenate(rows)
+    return torch.from_numpy(stacked), torch.from_numpy(valid)

@@ -12,10 +12,10 @@ import frcnn
 from frcnn.config import override
 from frcnn.data.tiles import tile_windows
 from frcnn.errors import SettingsError
-from frcnn.inference.engine import Output
-from frcnn.inference.preparing import prepare
-from frcnn.inference.tiling import detect_tiled
-from frcnn.inference.torch_engine import TorchEngine
+from frcnn.inference.engines.protocol import Output
+from frcnn.inference.engines.torch_engine import TorchEngine
+from frcnn.inference.inputs import prepare
+from frcnn.inference.tiling.windows import detect_tiled
 from frcnn.media.image import EXAMPLE
 
 

@@ -17,7 +17,7 @@ from frcnn.models.backbone import Backbone
 from frcnn.models.paper_networks import PAPER_NETWORKS, ChannelResponseNorm, SpatialResponseNorm
 from frcnn.models.rewire import rewire
 from frcnn.models.svd import compress, factorise
-from frcnn.ops.match import Matches
+from frcnn.ops.matcher import Matches
 from frcnn.presets import PRESETS
 
 OBJECTS = [[10, 10, 90, 100], [60, 30, 140, 110]]

@@ -11,10 +11,10 @@ from torchvision.models.detection._utils import BoxCoder, Matcher
 from frcnn.config import HeadConfig
 from frcnn.ops import boxes as geometry
 from frcnn.ops.anchors import anchors_at, cell_anchors
-from frcnn.ops.match import Matches, match
+from frcnn.ops.matcher import Matches, match
 from frcnn.ops.nms import nms, soft_suppress, suppress, vote
 from frcnn.ops.roi import pool, pool_regions
-from frcnn.ops.sample import sample
+from frcnn.ops.sampler import sample
 from frcnn.padded import Targets
 
 generators = st.integers(0, 2**31).map(lambda seed: torch.Generator().manual_seed(seed))

@@ -11,14 +11,14 @@ import torch
 from scenes import TINY, sample, small_model, small_settings, write_shapes
 
 import frcnn
+from frcnn.checkpoint.model_file import load_model, read_tensors, save_model
 from frcnn.config import Recipe
 from frcnn.errors import FrcnnError, ModelError, SettingsError
 from frcnn.models import pretrained
 from frcnn.models.rcnn import RCNN
-from frcnn.runtime.model_file import load_model, read_tensors, save_model
-from frcnn.training.fitting import measure_offsets
+from frcnn.training.defaults import measure_offsets
 from frcnn.training.optimiser import Optimiser
-from frcnn.training.planning import Request
+from frcnn.training.plan import Request
 from frcnn.training.run import Sources, read_checkpoint
 from frcnn.training.watch import LossWatch
 

@@ -24,9 +24,9 @@ def declare(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    from frcnn.inference.loading import load_torch_model
+    from frcnn.checkpoint.model_file import save_model
+    from frcnn.inference.loader import load_torch_model
     from frcnn.models.svd import compress
-    from frcnn.runtime.model_file import save_model
 
     if arguments.out.suffix != ".safetensors":
         raise SettingsError(f"--out must end in .safetensors, which {arguments.out} does not.")

@@ -35,9 +35,9 @@ def declare(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    from frcnn.inference.batch_job import detect_sources, list_sources
-    from frcnn.inference.loading import load
-    from frcnn.inference.saving import Saver
+    from frcnn.inference.loader import load
+    from frcnn.inference.saver import Saver
+    from frcnn.inference.sources import detect_sources, list_sources
 
     failed = False
 

@@ -33,9 +33,9 @@ def declare(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
+    from frcnn.accelerate.distributed import rank
     from frcnn.data.results import write_results
-    from frcnn.inference.evaluate import run_evaluation
-    from frcnn.runtime.distributed import rank
+    from frcnn.inference.evaluation import run_evaluation
 
     given = vars(arguments)
     report, save, overwrite, as_json = map(

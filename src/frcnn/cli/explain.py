@@ -17,7 +17,7 @@ def declare(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    from frcnn.inference.loading import load
+    from frcnn.inference.loader import load
     from frcnn.media.image import find_image, read_image
 
     source = find_image(arguments.image)

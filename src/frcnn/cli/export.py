@@ -25,7 +25,7 @@ def declare(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    from frcnn.export.exporting import export_model
+    from frcnn.deploy.exporter import export_model
 
     effect = export_model(**vars(arguments))
     print(f"Saved {arguments.out}")

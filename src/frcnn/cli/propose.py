@@ -39,8 +39,8 @@ def declare(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    from frcnn.inference.loading import load
-    from frcnn.inference.proposing import propose, sources_to_propose_for
+    from frcnn.inference.loader import load
+    from frcnn.inference.proposals import propose, sources_to_propose_for
     from frcnn.metrics.recall import coverage
     from frcnn.progress import console
     from frcnn.proposals.files import write_proposals

@@ -22,8 +22,8 @@ def run(arguments: Namespace) -> None:
     with needs_extra("serve"):
         import uvicorn
 
-        from frcnn.serve.app import create_app
-    from frcnn.inference.loading import load
+        from frcnn.deploy.server.app import create_app
+    from frcnn.inference.loader import load
 
     # Compiling would leave clients unanswered meanwhile.
     app = create_app(load(arguments.model, device=arguments.device, compile=False))

@@ -60,7 +60,7 @@ def run(arguments: Namespace) -> None:
                 raise SettingsError(f"--{name.replace('_', '-')} {value}: {error}") from error
 
     with collector_paused():
-        from frcnn.runtime.distributed import rank
+        from frcnn.accelerate.distributed import rank
         from frcnn.training.train import train
 
     result = train(**vars(arguments))

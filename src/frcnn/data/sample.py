@@ -12,6 +12,8 @@ from PIL import Image
 from frcnn.data.formats.labelme import embedded_image
 from frcnn.media.image import Size, decode
 
+Boxes = NDArray[np.float32]
+
 
 class Sample(msgspec.Struct, frozen=True, eq=False, gc=False):
     file: str | Path

@@ -8,14 +8,15 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 from msgspec.structs import replace
+from numpy.typing import NDArray
 
-from frcnn.data.augment import OBJECT_SHARE, crop_boxes
-from frcnn.data.sample import Sample
+from frcnn.data.sample import Boxes, Sample
 from frcnn.errors import SettingsError
 from frcnn.media.image import Size
 from frcnn.parallel import map_ahead
 from frcnn.progress import track
 
+OBJECT_SHARE = 0.4  # an object that a crop leaves less of becomes an ignored region
 OVERLAP = 0.25
 MAX_TILES = 10_000
 
@@ -37,6 +38,15 @@ def tile_windows(size: Size, tile: int) -> list[Window]:
     )
     windows = [(x, y, min(x + tile, size[0]), min(y + tile, size[1])) for y in ys for x in xs]
     return windows if len(windows) > 1 else []
+
+
+def crop_boxes(
+    boxes: np.ndarray, corner: np.ndarray, size: np.ndarray
+) -> tuple[Boxes, NDArray[np.float64]]:
+    """Boxes as a window sees them, and the share of each that it sees."""
+    seen = (boxes - np.tile(corner, 2)).clip(0, np.tile(size, 2))
+    areas = [(b[:, 2:] - b[:, :2]).prod(1) for b in (seen, boxes)]
+    return seen.astype(np.float32), areas[0] / np.maximum(areas[1], 1e-9)
 
 
 def tile_samples(sample: Sample, tile: int) -> dict[Window, Sample]:

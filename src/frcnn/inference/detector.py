@@ -15,12 +15,12 @@ from frcnn.config import Config
 from frcnn.data.tiles import Window
 from frcnn.detections import Detections
 from frcnn.errors import ImageError, ModelError, SettingsError
-from frcnn.inference.engine import Engine, Input, Output
-from frcnn.inference.preparing import Prepared, Proposals, Source, prepare
+from frcnn.inference.engines.protocol import Engine, Input, Output
+from frcnn.inference.inputs import Prepared, Proposals, Source, prepare
 from frcnn.parallel import map_ahead
 
 if TYPE_CHECKING:
-    from frcnn.inference.torch_engine import TorchEngine
+    from frcnn.inference.engines.torch_engine import TorchEngine
 
 S = TypeVar("S", bound=Source)
 
@@ -135,7 +135,7 @@ class Detector:
         results = []
         for image, frame, output in zip(images, frames, outputs, strict=True):
             if image.cut:
-                from frcnn.inference.tiling import detect_tiled
+                from frcnn.inference.tiling.windows import detect_tiled
 
                 look = partial(self._look, image.cut, floor)
                 output = detect_tiled(output, frame, image.tiles, look)
@@ -145,13 +145,13 @@ class Detector:
 
     def save(self, path: str | os.PathLike[str], *, half: bool = False) -> None:
         """Write a model file, replacing any at `path`. `half` stores it in half the space."""
-        from frcnn.runtime.model_file import save_model
+        from frcnn.checkpoint.model_file import save_model
 
         save_model(self.torch_engine("Saving").model, Path(path), half=half)
 
     def torch_engine(self, purpose: str) -> "TorchEngine":
         """The engine, for a `purpose` that needs the model's own layers."""
-        from frcnn.inference.torch_engine import TorchEngine
+        from frcnn.inference.engines.torch_engine import TorchEngine
 
         if not isinstance(self.engine, TorchEngine):
             raise ModelError(f"{purpose} needs the .safetensors model, not an exported file.")

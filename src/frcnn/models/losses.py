@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from frcnn.config import BoxLoss
 from frcnn.ops.boxes import decode, encode, generalised_iou
-from frcnn.ops.match import Matches
+from frcnn.ops.matcher import Matches
 
 
 def _per_sampled(losses: Tensor, counted: Tensor, matches: Matches) -> Tensor:

@@ -17,10 +17,10 @@ from frcnn.models.losses import box_loss, class_loss
 from frcnn.models.pyramid import Pyramid
 from frcnn.models.rpn import Features, RegionProposer
 from frcnn.ops.boxes import clip, decode, iou, shortest_side, take
-from frcnn.ops.match import match
+from frcnn.ops.matcher import match
 from frcnn.ops.nms import soft_suppress, trim, vote
 from frcnn.ops.roi import pool_regions
-from frcnn.ops.sample import sample
+from frcnn.ops.sampler import sample
 from frcnn.padded import Batch, PaddedBoxes, Targets
 
 

@@ -16,10 +16,10 @@ from frcnn.models.conv import Conv
 from frcnn.models.losses import box_loss, objectness_loss
 from frcnn.ops.anchors import anchors_at, cell_anchors
 from frcnn.ops.boxes import clip, decode, shortest_side, take
-from frcnn.ops.match import match
+from frcnn.ops.matcher import match
 from frcnn.ops.nms import suppress
 from frcnn.ops.roi import pool
-from frcnn.ops.sample import sample
+from frcnn.ops.sampler import sample
 from frcnn.padded import PaddedBoxes, Targets
 
 

@@ -5,14 +5,14 @@ import torch
 from matplotlib import colormaps
 from PIL import Image, ImageDraw, ImageEnhance, ImageFont
 
+from frcnn.accelerate.folding import folded
 from frcnn.inference.detector import Detector
-from frcnn.inference.engine import Input
-from frcnn.inference.preparing import prepare
-from frcnn.inference.torch_engine import TorchEngine
+from frcnn.inference.engines.protocol import Input
+from frcnn.inference.engines.torch_engine import TorchEngine
+from frcnn.inference.inputs import prepare
 from frcnn.media.draw import class_colour, draw, draw_boxes
 from frcnn.metrics.overlap import iou
 from frcnn.ops.boxes import clip, decode
-from frcnn.runtime.freezing import folded
 
 _PANEL = 480
 _ANCHORS = 12

@@ -8,15 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from frcnn.accelerate.device import training_dtype
+from frcnn.accelerate.distributed import rank, ranks
+from frcnn.accelerate.graphs import Function, Replayed
 from frcnn.config import InputConfig, Recipe
-from frcnn.data.augment import Boxes
-from frcnn.data.batching import Batches
-from frcnn.data.sample import Sample
+from frcnn.data.sample import Boxes, Sample
 from frcnn.models.rcnn import RCNN
 from frcnn.padded import Batch
-from frcnn.runtime.device import training_dtype
-from frcnn.runtime.distributed import rank, ranks
-from frcnn.runtime.graphs import Function, Replayed
+from frcnn.training.batches import Batches
 from frcnn.training.optimiser import Optimiser
 from frcnn.training.stages import Stage, freeze
 

@@ -11,12 +11,12 @@ from typing import Any
 import torch
 from msgspec.structs import replace
 
-from frcnn.data.batching import Batches
+from frcnn.accelerate.distributed import add_across, rank, ranks
+from frcnn.checkpoint.description import BEST
+from frcnn.checkpoint.model_file import save_model
 from frcnn.metrics.scores import Scores
 from frcnn.progress import console, track
-from frcnn.runtime.description import BEST
-from frcnn.runtime.distributed import add_across, rank, ranks
-from frcnn.runtime.model_file import save_model
+from frcnn.training.batches import Batches
 from frcnn.training.learner import Learner, seed_torch
 from frcnn.training.run import State, write_checkpoint
 from frcnn.training.watch import Diverged, LossWatch

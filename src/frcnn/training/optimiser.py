@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Tensor, nn
 
+from frcnn.accelerate.distributed import add_across, ranks
 from frcnn.config import Recipe
-from frcnn.runtime.distributed import add_across, ranks
 
 
 def rate_factor(recipe: Recipe, progress: float) -> float:

@@ -9,15 +9,15 @@ from typing import Any
 import msgspec
 from torch import Tensor
 
+from frcnn.accelerate.distributed import rank
+from frcnn.checkpoint.description import BEST, LAST
+from frcnn.checkpoint.model_file import read_tensors, save_model
 from frcnn.config import Preset, Settings
 from frcnn.data.sample import Sample
 from frcnn.errors import FrcnnError, ModelError
 from frcnn.files import atomic_path, numbered
 from frcnn.metrics.scores import Scores
 from frcnn.models.rcnn import RCNN
-from frcnn.runtime.description import BEST, LAST
-from frcnn.runtime.distributed import rank
-from frcnn.runtime.model_file import read_tensors, save_model
 
 RUN_VERSION = 1
 

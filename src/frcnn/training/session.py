@@ -13,24 +13,23 @@ from msgspec.structs import replace
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
-from frcnn.data.augment import Boxes
-from frcnn.data.batching import Batches
-from frcnn.data.sample import Sample
+from frcnn.accelerate.distributed import gather, rank
+from frcnn.checkpoint.description import BEST, LAST
+from frcnn.checkpoint.model_file import load_model, read_tensors, save_model
+from frcnn.data.sample import Boxes, Sample
 from frcnn.detections import Detections
 from frcnn.inference.detector import Detector
-from frcnn.inference.loading import load_torch_model
-from frcnn.inference.proposing import rpn_proposals, searched_proposals
-from frcnn.inference.scoring import detect_samples, join_classes
-from frcnn.inference.torch_engine import TorchEngine
+from frcnn.inference.engines.torch_engine import TorchEngine
+from frcnn.inference.loader import load_torch_model
+from frcnn.inference.predictions import detect_samples, join_classes
+from frcnn.inference.proposals import rpn_proposals, searched_proposals
 from frcnn.metrics.scores import Scores, fitting_limit, score
 from frcnn.models.pretrained import from_classifier, from_detector, imagenet_weights, standardise
 from frcnn.models.rcnn import RCNN
 from frcnn.progress import console
 from frcnn.proposals.files import ProposalFile
-from frcnn.runtime.description import BEST, LAST
-from frcnn.runtime.distributed import gather, rank
-from frcnn.runtime.model_file import load_model, read_tensors, save_model
-from frcnn.training.fitting import measure_offsets
+from frcnn.training.batches import Batches
+from frcnn.training.defaults import measure_offsets
 from frcnn.training.learner import Learner, batches_for, seed_torch
 from frcnn.training.loop import Loop
 from frcnn.training.run import State

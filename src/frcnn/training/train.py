@@ -8,17 +8,17 @@ from typing import Any
 
 import torch
 
+from frcnn.accelerate.device import choose_device
+from frcnn.accelerate.distributed import gather, rank
 from frcnn.data.dataset import PathLike, load_dataset
 from frcnn.data.splits import train_and_val
 from frcnn.data.tiles import with_tiles
 from frcnn.errors import DataError, FrcnnError, needs_extra
 from frcnn.files import check_output
-from frcnn.inference.proposing import open_proposals
+from frcnn.inference.proposals import open_proposals
 from frcnn.progress import console
 from frcnn.report.evaluation import write_evaluation_report
-from frcnn.runtime.device import choose_device
-from frcnn.runtime.distributed import gather, rank
-from frcnn.training.planning import Request, read_changes
+from frcnn.training.plan import Request, read_changes
 from frcnn.training.run import Run, Sources, State, choose_folder, describe_data, read_checkpoint
 from frcnn.training.session import Session
 

@@ -1,0 +1,1 @@
+"""Devices, precision, folding, graphs, compilation and processes, each with its fallback."""

@@ -1,0 +1,1 @@
+"""The libraries that run a network: torch, ONNX Runtime and OpenVINO."""

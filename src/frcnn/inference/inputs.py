@@ -1,0 +1,67 @@
+"""From an image to the network's inputs: decoding, tiling, resizing and finding proposals."""
+
+from collections.abc import Callable, Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+from PIL import Image
+
+from frcnn.config import Config, InputConfig
+from frcnn.data.sample import Sample
+from frcnn.data.tiles import Window, tile_windows
+from frcnn.errors import SettingsError
+from frcnn.inference.engines.protocol import Input
+from frcnn.media.image import ImageLike, Size, decode
+from frcnn.proposals.files import checked_boxes
+
+Source = ImageLike | Sample
+Proposals = ArrayLike | Literal["selective-search"] | None
+
+
+class Prepared(NamedTuple):
+    """An image, ready to run. Tiles are cut as they are needed, so that few are in memory."""
+
+    size: Size
+    whole: Input
+    tiles: Sequence[Window] = ()
+    cut: Callable[[Window], Input] | None = None
+
+
+def prepare(
+    source: Source, config: Config, proposals: Proposals = None, tile: int | None = None
+) -> Prepared:
+    settings = config.input
+    tile = settings.tile if tile is None else tile
+    search = isinstance(proposals, str) or (proposals is None and config.rpn is None)
+    if tile and not search and proposals is not None:
+        raise SettingsError("Given proposals cannot be combined with tiles. Pass --tile 0.")
+    reducible = settings.resize == "antialias" and not tile and not search
+    needed = settings.resized if reducible else None
+    if isinstance(source, Sample):
+        image, size = source.read(needed), (source.width, source.height)
+    else:
+        image, size, _ = decode(source, needed=needed)
+    tiles = tile_windows(size, tile) if tile else []
+
+    def make_input(part: Image.Image, size: Size, settings: InputConfig) -> Input:
+        target, boxes = settings.resized(*size), None
+        if search:
+            from frcnn.proposals.cache import cached_search
+
+            boxes = cached_search(part, config.search)
+        elif proposals is not None:
+            boxes = checked_boxes(proposals, "The proposals")
+        if boxes is not None:
+            boxes = boxes * np.tile(np.divide(target, size), 2)
+            boxes = boxes.clip(0, np.tile(target, 2)).astype(np.float32)
+        # An image that needs tiles is too large to leave to the engine, which resizes in floats.
+        if settings.resize == "antialias" or tiles:
+            part = part.resize(target, Image.Resampling.BILINEAR, reducing_gap=3)
+        return Input(np.asarray(part), target, boxes)
+
+    def cut(window: Window) -> Input:
+        part = image.crop(window)
+        return make_input(part, part.size, settings.for_tiles(tile or 0))
+
+    return Prepared(size, make_input(image, size, settings), tiles, cut if tiles else None)

@@ -1,0 +1,97 @@
+"""Proposals for many images: from an RPN, from selective search or from a file."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from frcnn.config import SearchConfig
+from frcnn.data.dataset import PathLike, load_dataset
+from frcnn.data.sample import Boxes, Sample
+from frcnn.data.splits import scoring_split
+from frcnn.data.tree import is_image, walk
+from frcnn.errors import NoLabelsError, SettingsError
+from frcnn.inference.detector import Detector
+from frcnn.inference.engines.protocol import Output
+from frcnn.inference.inputs import Source, prepare
+from frcnn.media.image import read_image
+from frcnn.parallel import map_ahead
+from frcnn.progress import track
+from frcnn.proposals.files import ProposalFile
+
+if TYPE_CHECKING:
+    from frcnn.inference.engines.torch_engine import TorchEngine
+
+SELECTIVE_SEARCH = "selective-search"
+
+
+def rpn_proposals(
+    engine: "TorchEngine", images: Sequence[Source], top: tuple[int, int]
+) -> list[Output]:
+    """Each image's proposals in its own pixels, best first."""
+    found = []
+    ready = map_ahead(lambda image: prepare(image, engine.config, tile=0), images)
+    for size, item, _, _ in track(ready, "Proposing", len(images)):
+        output = engine.propose(item, top)
+        scale = np.tile(np.divide(size, item.size), 2).astype(np.float32)
+        found.append(output._replace(boxes=output.boxes * scale))
+    return found
+
+
+def searched_proposals(images: Sequence[Source], config: SearchConfig) -> list[Boxes]:
+    from frcnn.proposals.cache import cached_search
+
+    def search(image: Source) -> Boxes:
+        return cached_search(
+            image.read() if isinstance(image, Sample) else read_image(image), config
+        )
+
+    return list(track(map_ahead(search, images), "Selective search", len(images)))
+
+
+def propose(
+    images: Sequence[Source], config: SearchConfig, detector: Detector | None
+) -> list[Boxes]:
+    """Up to `config.count` proposals for each image, from the detector's RPN or else by search."""
+    if detector is None:
+        return searched_proposals(images, config)
+    if detector.config.rpn is None:
+        raise SettingsError("This model has no RPN. Leave out --model to use selective search.")
+    top = max(detector.config.rpn.test_top[0], 3 * config.count), config.count
+    return [found.boxes for found in rpn_proposals(detector.torch_engine("Proposing"), images, top)]
+
+
+def sources_to_propose_for(
+    data: Path, images: Path | None, format: str | None, split: str
+) -> tuple[list[Path], list[Sample]]:
+    """The images of a dataset, a plain folder or a single file, and their labels if any."""
+    try:
+        if not is_image(data):
+            dataset = load_dataset(data, images=images, format=format, only=split)
+            dataset.require_usable()
+            samples = scoring_split(dataset, split)[1]
+            return [sample.path for sample in samples], samples
+    except NoLabelsError:
+        if data.is_dir() and not format and (paths := list(filter(is_image, walk(data)))):
+            return paths, []
+        raise
+    return [data], []
+
+
+def open_proposals(source: PathLike | None, known: Iterable[Path]) -> ProposalFile | None:
+    """The file that `--proposals` names, if it names one, checked against the `known` images."""
+    if source is None or source == SELECTIVE_SEARCH:
+        return None
+    file = ProposalFile(source)
+    file.require_known(known)
+    return file
+
+
+def given_proposals(
+    source: PathLike | None, images: Sequence[Path], known: Iterable[Path]
+) -> list[Boxes] | str | None:
+    """What `--proposals` asks of a detector: nothing, selective search, or a file's boxes."""
+    if file := open_proposals(source, known):
+        return [file.boxes_for(image) for image in images]
+    return None if source is None else SELECTIVE_SEARCH

@@ -1,0 +1,1 @@
+"""Detection in images too large to see at once."""

@@ -1,1 +1,0 @@
-"""Devices, compilation and model files."""

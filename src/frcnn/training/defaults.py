@@ -1,0 +1,89 @@
+"""Defaults that depend on the training set."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from frcnn.config import Config, InputConfig
+from frcnn.data.advice import object_sizes
+from frcnn.data.sample import Boxes, Sample
+from frcnn.metrics.overlap import iou
+from frcnn.metrics.scores import fitting_limit
+from frcnn.models.rcnn import RCNN
+from frcnn.ops.boxes import encode
+
+_IMAGES_TO_SEE = 2400
+_MOST_TO_COMPARE = 500  # Soft-NMS and voting compare every pair of boxes
+_EASY_SIZE = 64  # pixels after resizing
+
+
+def fitting_epochs(images: int) -> int:
+    """Twelve, or more for a small dataset, which needs more passes to make enough updates."""
+    return min(max(math.ceil(_IMAGES_TO_SEE / images), 12), 100)
+
+
+def fitting_input(config: InputConfig, samples: Sequence[Sample]) -> dict[str, Any]:
+    """Enlarge the input by up to half if the objects are small and the images hold more detail."""
+    typical = float(np.median(np.sqrt(object_sizes(samples, config).prod(1))))
+    detail = float(np.median([s.width / config.resized(s.width, s.height)[0] for s in samples]))
+    growth = max(min(_EASY_SIZE / typical, detail, 1.5), 1)
+    if growth < 1.1:
+        return {}
+    sides = {"short_side": config.short_side, "long_side": config.long_side}
+    return {"input": {name: round(side * growth / 32) * 32 for name, side in sides.items()}}
+
+
+def fitting_limits(config: Config, samples: Sequence[Sample]) -> dict[str, Any]:
+    """Raise the limits that crowded images would hit, and shrink anchors for small objects."""
+    counts = [len(sample.boxes) for sample in samples]
+    crowd, most = int(np.percentile(counts, 95)), max(counts)
+    head: dict[str, Any] = {
+        "max_detections": max(config.head.max_detections, fitting_limit(samples)),
+        "sampling": {"count": max(config.head.sampling.count, min(4 * crowd, 512))},
+    }
+    if head["max_detections"] > _MOST_TO_COMPARE:
+        head["vote_sigma"] = 0
+        if config.head.soft_sigma:
+            head |= {"soft_sigma": 0, "nms_iou": 0.5}
+    if config.rpn is None:
+        return {"head": head}
+    wanted = min(max(8 * crowd, 2 * most), 20_000)
+    rpn: dict[str, Any] = {
+        name: (max(before, 2 * wanted), max(after, wanted))
+        for name, (before, after) in (
+            ("train_top", config.rpn.train_top),
+            ("test_top", config.rpn.test_top),
+        )
+    }
+    sizes = np.log(config.rpn.anchor_sizes)
+    small = math.log(
+        max(np.percentile(np.sqrt(object_sizes(samples, config.input).prod(1)), 10), 8)
+    )
+    if sizes.min() - small > math.log(1.4) and np.ptp(sizes):
+        stretched = np.interp(sizes, (sizes.min(), sizes.max()), (small, sizes.max()))
+        rpn["anchor_sizes"] = np.exp(stretched).round().tolist()
+    return {"head": head, "rpn": rpn}
+
+
+def measure_offsets(model: RCNN, samples: Sequence[Sample], proposals: Sequence[Boxes]) -> None:
+    """Have each class's regression targets start with zero mean and unit variance."""
+    offsets, labels = [], []
+    for sample, boxes in zip(samples, proposals, strict=True):
+        objects = sample.boxes[~sample.ignore]
+        if len(objects):
+            regions = np.concatenate([boxes, objects])
+            overlap = iou(regions, objects)
+            close = overlap.max(1) >= model.config.head.sampling.positive_iou
+            best = overlap.argmax(1)[close]
+            offsets.append(
+                encode(torch.from_numpy(objects[best]), torch.from_numpy(regions[close]))
+            )
+            labels.append(sample.labels[~sample.ignore][best])
+    targets, label_of = torch.cat(offsets), np.concatenate(labels)
+    for label in np.flatnonzero(np.bincount(label_of) >= 10):
+        std, mean = torch.std_mean(targets[label_of == label], 0)
+        model.heads[0].get_buffer("offset_mean")[label] = mean
+        model.heads[0].get_buffer("offset_std")[label] = std.clamp(min=0.02)
