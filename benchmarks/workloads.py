@@ -307,7 +307,8 @@ def crowded_step(objects):
     from frcnn.media.image import EXAMPLE
     from frcnn.models.rcnn import RCNN
     from frcnn.presets import PRESETS
-    from frcnn.training.learner import Learner, batches_for
+    from frcnn.training.learner import Learner
+from frcnn.training.batches import batches_for
     from frcnn.training.stages import SCHEDULES
 
     preset, device, samples = PRESETS["balanced"], torch.device("cpu"), []

@@ -28,6 +28,13 @@ if TYPE_CHECKING:
 _HOMES = {
     "Detections": "detections",
     "Detector": "inference.detector",
+    "check": "curate.checkup",
+    "compare": "curate.comparison",
+    "compress": "inference.compression",
+    "convert": "data.conversion",
+    "export": "deploy.exporter",
+    "label": "curate.drafts",
+    "propose": "inference.proposals",
     "draw": "media.draw",
     "evaluate": "inference.evaluation",
     "from_torchvision": "inference.loader",

@@ -17,6 +17,8 @@ Fraction = Annotated[float, Meta(ge=0, le=1)]
 Positive = Annotated[float, Meta(gt=0, le=1e6)]
 Weight = Annotated[float, Meta(ge=0, le=1e6)]
 SearchMode = Literal["single", "fast", "quality"]
+Precision = Literal["auto", "float32", "bfloat16", "float16"]
+Intensity = tuple[float, float]
 
 
 class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -33,6 +35,8 @@ class InputConfig(Settings, frozen=True):
     std: tuple[Positive, Positive, Positive] = (0.229, 0.224, 0.225)
     tile: Side | None = None
     """Cut larger images into overlapping squares of this side."""
+    intensity: Intensity | None = None
+    """The values of a deep, signed or float image that become black and white."""
 
     def resized(self, width: int, height: int) -> tuple[int, int]:
         """The width and height at which the network sees an image."""
@@ -170,6 +174,8 @@ class Config(Settings, frozen=True):
     head: HeadConfig = HeadConfig()
     min_score: Fraction = 0.5
     """The threshold that detection uses when it is given none."""
+    class_min_scores: tuple[Fraction, ...] = ()
+    """Each class's own threshold, in the classes' order. These replace `min_score`."""
 
     def __post_init__(self) -> None:
         if self.pyramid is None and self.backbone.levels != 1:
@@ -203,6 +209,7 @@ class Recipe(Settings, frozen=True):
     )
     patience: Annotated[int, _flag("stop after this many scores without gain", ge=1)] | None = None
     validate_every: Annotated[int, _flag("epochs between validations", ge=1)] = 1
+    precision: Annotated[Precision, _flag("auto, float32, bfloat16 or float16")] = "auto"
     optimiser: Literal["adamw", "sgd"] = "adamw"
     weight_decay: Weight = 0.05
     backbone_rate: Weight = 1.0
@@ -231,6 +238,13 @@ class Preset(Settings, frozen=True):
 
     model: Config = Config()
     recipe: Recipe = Recipe()
+
+
+class HeldOut(Settings, frozen=True):
+    """The split that a run made for a dataset without one, as short hashes of its images."""
+
+    train: tuple[str, ...]
+    val: tuple[str, ...]
 
 
 S = TypeVar("S", bound=Settings)

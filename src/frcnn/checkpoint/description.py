@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import msgspec
 
-from frcnn.config import Config
+from frcnn.config import Config, HeldOut
 from frcnn.errors import ModelError
 
 FORMAT_VERSION = 1
-METADATA_KEYS = "frcnn_format", "config", "classes"
+METADATA_KEYS = "frcnn_format", "config", "classes", "held_out"
 STARTER = Path(__file__).parents[1] / "assets" / "starter.safetensors"
 BEST, LAST = "best.safetensors", "last.safetensors"
 
@@ -18,9 +18,10 @@ BEST, LAST = "best.safetensors", "last.safetensors"
 class Description(NamedTuple):
     config: Config
     classes: tuple[str, ...]
+    held_out: HeldOut | None = None
 
     def to_metadata(self) -> dict[str, str]:
-        values = FORMAT_VERSION, self.config, self.classes
+        values = FORMAT_VERSION, *self
         return {
             key: msgspec.json.encode(v).decode()
             for key, v in zip(METADATA_KEYS, values, strict=True)
@@ -37,6 +38,7 @@ class Description(NamedTuple):
             return Description(
                 msgspec.json.decode(metadata.get("config", ""), type=Config),
                 msgspec.json.decode(metadata.get("classes", ""), type=tuple[str, ...]),
+                msgspec.json.decode(metadata.get("held_out", "null"), type=HeldOut | None),
             )
         except msgspec.DecodeError as error:
             raise ModelError(f"{path} is damaged, or from a newer frcnn: {error}.") from error

@@ -34,7 +34,7 @@ def save_model(
     extra = {
         TRAINING_PREFIX + k: v.detach().cpu().contiguous() for k, v in (training or {}).items()
     }
-    metadata = Description(model.config, model.classes).to_metadata()
+    metadata = Description(model.config, model.classes, model.held_out).to_metadata()
     metadata |= {"checksum": _checksum(weights), **(notes or {})}
     with atomic_path(path) as scratch:
         scratch.touch()
@@ -70,6 +70,7 @@ def load_model(path: Path) -> RCNN:
         model.load_state_dict(weights)
     except RuntimeError as error:
         raise ModelError(f"{path} holds weights that do not fit its own settings.") from error
+    model.held_out = description.held_out
     return model.eval()
 
 

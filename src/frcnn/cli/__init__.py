@@ -9,11 +9,15 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from importlib.util import find_spec
 from typing import NoReturn
 
 from frcnn.errors import FrcnnError
 
-COMMANDS = "detect", "train", "eval", "check", "propose", "explain", "compress", "export", "serve"
+COMMANDS = (
+    *("detect", "train", "eval", "check", "convert", "label", "compare"),
+    *("propose", "explain", "compress", "export", "serve", "doctor"),
+)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -25,7 +29,7 @@ class _Parser(argparse.ArgumentParser):
 def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser = _Parser(prog="frcnn", description="Fast R-CNN and Faster R-CNN.", allow_abbrev=False)
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for name in COMMANDS:
+    for name in (name for name in COMMANDS if find_spec(f"frcnn.cli.{name}")):
         module = import_module(f"frcnn.cli.{name}")
         command = commands.add_parser(
             name, help=module.__doc__, description=module.__doc__, allow_abbrev=False

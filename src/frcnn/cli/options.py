@@ -2,6 +2,9 @@
 
 from argparse import ArgumentParser
 from pathlib import Path
+from typing import get_args
+
+from frcnn.config import Precision
 
 _SHARED = {
     "images": {
@@ -16,6 +19,12 @@ _SHARED = {
         "help": "a model file, run folder, exported file or published name (default: the starter)",
     },
     "device": {"help": "cpu, cuda, cuda:1 or mps (default: cuda if there is one)"},
+    "precision": {
+        "choices": get_args(Precision),
+        "default": "auto",
+        "metavar": "P",
+        "help": "%(choices)s (default: auto, the fastest that this machine has)",
+    },
     "tile": {
         "type": int,
         "metavar": "N",

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from frcnn.config import Intensity
 from frcnn.data.formats.labelme import embedded_image
 from frcnn.media.image import Size, decode
 
@@ -34,15 +35,21 @@ class Sample(msgspec.Struct, frozen=True, eq=False, gc=False):
     """False if the labels were drawn on the stored pixels, without their EXIF rotation."""
     digest: str = ""
     """A hash of the file's content, if the image has been checked."""
+    unasked: tuple[int, ...] = ()
+    """The classes that this image's own dataset does not label, so that it may hold them unboxed."""
 
     @property
     def path(self) -> Path:
         """Made on demand: making them all takes as long as parsing a large label file."""
         return Path(self.file)
 
-    def read(self, needed: Callable[[int, int], Size] | None = None) -> Image.Image:
+    def read(
+        self, needed: Callable[[int, int], Size] | None = None, intensity: Intensity | None = None
+    ) -> Image.Image:
         """The pixels that the boxes refer to, possibly reduced as far as `needed` allows."""
-        return decode(image_file(self.path), needed=needed, upright=self.upright).image
+        return decode(
+            image_file(self.path), needed=needed, upright=self.upright, intensity=intensity
+        ).image
 
 
 def image_file(path: Path) -> Path | BinaryIO:

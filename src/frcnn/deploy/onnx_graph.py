@@ -75,7 +75,9 @@ def to_onnx(model: RCNN) -> onnx.ModelProto:
     )
     del whole.graph.value_info[:], whole.graph.metadata_props[:]
     whole.producer_name = "frcnn"
-    onnx.helper.set_model_props(whole, Description(model.config, model.classes).to_metadata())
+    onnx.helper.set_model_props(
+        whole, Description(model.config, model.classes, model.held_out).to_metadata()
+    )
     return whole
 
 

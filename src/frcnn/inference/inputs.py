@@ -39,9 +39,9 @@ def prepare(
     reducible = settings.resize == "antialias" and not tile and not search
     needed = settings.resized if reducible else None
     if isinstance(source, Sample):
-        image, size = source.read(needed), (source.width, source.height)
+        image, size = source.read(needed, settings.intensity), (source.width, source.height)
     else:
-        image, size, _ = decode(source, needed=needed)
+        image, size, _ = decode(source, needed=needed, intensity=settings.intensity)
     tiles = tile_windows(size, tile) if tile else []
 
     def make_input(part: Image.Image, size: Size, settings: InputConfig) -> Input:

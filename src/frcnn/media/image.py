@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
 
+from frcnn.config import Intensity
 from frcnn.errors import ImageError
 
 ImageLike = str | os.PathLike[str] | BinaryIO | Image.Image | NDArray[np.generic]
@@ -48,7 +49,11 @@ class Decoded(NamedTuple):
 
 
 def decode(
-    source: ImageLike, *, needed: Callable[[int, int], Size] | None = None, upright: bool = True
+    source: ImageLike,
+    *,
+    needed: Callable[[int, int], Size] | None = None,
+    upright: bool = True,
+    intensity: Intensity | None = None,
 ) -> Decoded:
     """Read a path, binary file, PIL image or RGB array.
 

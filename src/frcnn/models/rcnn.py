@@ -9,7 +9,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from frcnn.config import Config
+from frcnn.config import Config, HeldOut
 from frcnn.errors import ModelError
 from frcnn.models.backbone import Backbone
 from frcnn.models.box_head import BoxHead
@@ -27,6 +27,7 @@ from frcnn.padded import Batch, PaddedBoxes, Targets
 class RCNN(nn.Module):
     pixel_scale: Tensor
     pixel_shift: Tensor
+    held_out: HeldOut | None = None
 
     def __init__(
         self,

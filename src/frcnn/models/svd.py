@@ -46,4 +46,5 @@ def compress(model: RCNN, ranks: Sequence[int] | None = None) -> RCNN:
             state[f"{layer}.1.bias"] = state.pop(f"{layer}.bias")
     compressed = RCNN(override(model.config, {"head": {"ranks": list(ranks)}}), model.classes)
     compressed.load_state_dict(state)
+    compressed.held_out = model.held_out
     return compressed.eval()

@@ -39,7 +39,9 @@ def augment(
     flip = recipe.flip and rng.random() < 0.5
 
     shrink = (scaled / full).max()
-    image = sample.read(lambda width, height: (int(width * shrink) + 1, int(height * shrink) + 1))
+    image = sample.read(
+        lambda width, height: (int(width * shrink) + 1, int(height * shrink) + 1), config.intensity
+    )
     window = np.concatenate([corner, corner + size]) / np.tile(scaled, 2) * np.tile(image.size, 2)
     image = image.resize(size.tolist(), Image.Resampling.BILINEAR, tuple(window))
     if flip:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from frcnn.accelerate.distributed import rank, ranks
 from frcnn.config import InputConfig, Recipe
 from frcnn.data.sample import Boxes, Sample
 from frcnn.padded import Batch, PaddedBoxes, Targets, stack_padded
@@ -77,3 +78,15 @@ class Batches:
             Targets(boxes, labels, ignore, valid),
             PaddedBoxes.unscored(*stack_padded(proposals)) if proposals else None,
         )
+
+
+def batches_for(
+    device: torch.device,
+    samples: Sequence[Sample],
+    proposals: Sequence[Boxes] | None,
+    config: InputConfig,
+    recipe: Recipe,
+) -> Batches:
+    """This process's batches. A GPU wants few shapes; a CPU, no loader threads in its way."""
+    multiple, workers = (64 if device.type == "cuda" else 32), int(device.type == "cpu")
+    return Batches(samples, proposals, config, recipe, multiple, rank(), ranks(), workers)

@@ -1,42 +1,22 @@
 """One stage's model as it learns: its steps, its weight average and its saved state."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import partial
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from frcnn.accelerate.device import training_dtype
-from frcnn.accelerate.distributed import rank, ranks
 from frcnn.accelerate.graphs import Function, Replayed
-from frcnn.config import InputConfig, Recipe
-from frcnn.data.sample import Boxes, Sample
+from frcnn.config import Recipe
 from frcnn.models.rcnn import RCNN
 from frcnn.padded import Batch
-from frcnn.training.batches import Batches
 from frcnn.training.optimiser import Optimiser
 from frcnn.training.stages import Stage, freeze
 
 # An estimate: compiling a shape takes minutes, and saves a millisecond or two an image.
 _IMAGES_WORTH_COMPILING = 100_000
-
-
-def seed_torch(*numbers: int) -> None:
-    torch.manual_seed(int(np.random.SeedSequence(numbers).generate_state(1)[0]))
-
-
-def batches_for(
-    device: torch.device,
-    samples: Sequence[Sample],
-    proposals: Sequence[Boxes] | None,
-    config: InputConfig,
-    recipe: Recipe,
-) -> Batches:
-    """This process's batches. A GPU wants few shapes; a CPU, no loader threads in its way."""
-    multiple, workers = (64 if device.type == "cuda" else 32), int(device.type == "cpu")
-    return Batches(samples, proposals, config, recipe, multiple, rank(), ranks(), workers)
 
 
 class Learner:

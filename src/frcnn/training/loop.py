@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from msgspec.structs import replace
 
@@ -17,12 +18,16 @@ from frcnn.checkpoint.model_file import save_model
 from frcnn.metrics.scores import Scores
 from frcnn.progress import console, track
 from frcnn.training.batches import Batches
-from frcnn.training.learner import Learner, seed_torch
+from frcnn.training.learner import Learner
 from frcnn.training.run import State, write_checkpoint
 from frcnn.training.watch import Diverged, LossWatch
 
 _SECONDS_BETWEEN_SAVES = 600
 _SECONDS_TO_REPORT = 3
+
+
+def seed_torch(*numbers: int) -> None:
+    torch.manual_seed(int(np.random.SeedSequence(numbers).generate_state(1)[0]))
 
 
 @dataclass

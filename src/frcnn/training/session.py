@@ -28,10 +28,10 @@ from frcnn.models.pretrained import from_classifier, from_detector, imagenet_wei
 from frcnn.models.rcnn import RCNN
 from frcnn.progress import console
 from frcnn.proposals.files import ProposalFile
-from frcnn.training.batches import Batches
+from frcnn.training.batches import Batches, batches_for
 from frcnn.training.defaults import measure_offsets
-from frcnn.training.learner import Learner, batches_for, seed_torch
-from frcnn.training.loop import Loop
+from frcnn.training.learner import Learner
+from frcnn.training.loop import Loop, seed_torch
 from frcnn.training.run import State
 from frcnn.training.stages import SCHEDULES, Stage, enter
 from frcnn.training.watch import stop_requests

@@ -46,7 +46,7 @@ class ExportedEngine:
             raise
         except Exception as error:  # ONNX Runtime's errors have no common base
             raise ModelError(f"{path} is damaged or incomplete. Export it again.") from error
-        self.config, self.classes = Description.from_metadata(metadata, path)
+        self.config, self.classes, self.held_out = Description.from_metadata(metadata, path)
 
     def run(self, inputs: Sequence[Input], min_score: float) -> list[Output]:
         groups = defaultdict(list)

@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from frcnn.config import Config
+from frcnn.config import Config, HeldOut
 from frcnn.media.image import Size
 
 
@@ -28,6 +28,7 @@ class Output(NamedTuple):
 class Engine(Protocol):
     config: Config
     classes: tuple[str, ...]
+    held_out: HeldOut | None
     batch_size: int
 
     def run(self, inputs: Sequence[Input], min_score: float) -> list[Output]:

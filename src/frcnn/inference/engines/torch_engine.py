@@ -29,6 +29,7 @@ class TorchEngine:
         compile: bool | None = None,
     ) -> None:
         self.model, self.config, self.classes = model, model.config, model.classes
+        self.held_out = model.held_out
         self.device = choose_device(device)
         self._on_gpu = self.device.type == "cuda"
         self._half, self._compile = half and self._on_gpu, compile
