@@ -221,7 +221,7 @@ class Epoch(Folder):
     def ours(self):
         from frcnn.config import override
         from frcnn.data.sample import Sample
-        from frcnn.training.learner import batches_for
+        from frcnn.training.batches import batches_for
 
         plain = {"flip": False, "scale_jitter": (1, 1), "colour_jitter": 0}
         recipe = override(SGD, plain | {"batch_size": self.batch})
@@ -307,8 +307,8 @@ def crowded_step(objects):
     from frcnn.media.image import EXAMPLE
     from frcnn.models.rcnn import RCNN
     from frcnn.presets import PRESETS
+    from frcnn.training.batches import batches_for
     from frcnn.training.learner import Learner
-from frcnn.training.batches import batches_for
     from frcnn.training.stages import SCHEDULES
 
     preset, device, samples = PRESETS["balanced"], torch.device("cpu"), []

@@ -36,7 +36,7 @@ class Sample(msgspec.Struct, frozen=True, eq=False, gc=False):
     digest: str = ""
     """A hash of the file's content, if the image has been checked."""
     unasked: tuple[int, ...] = ()
-    """The classes that this image's own dataset does not label, so that it may hold them unboxed."""
+    """The classes that its own dataset does not label, and that it may therefore hold unboxed."""
 
     @property
     def path(self) -> Path:
