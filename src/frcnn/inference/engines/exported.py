@@ -1,20 +1,19 @@
 """Running an exported file in ONNX Runtime or OpenVINO, without torch."""
 
+import os
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from frcnn.checkpoint.description import METADATA_KEYS, Description
-from frcnn.config import Config
+from frcnn.checkpoint.description import Description
+from frcnn.config import Config, Precision
 from frcnn.errors import FrcnnError, ModelError, SettingsError, needs_extra
 from frcnn.inference.engines.protocol import Input, Output
-from frcnn.parallel import cores
 
 Feeds = dict[str, np.ndarray]
-Runner = Callable[[Feeds], Sequence[Any]]
 
 
 def feeds(inputs: Sequence[Input], config: Config) -> Feeds:
@@ -35,20 +34,41 @@ def feeds(inputs: Sequence[Input], config: Config) -> Feeds:
 
 
 class ExportedEngine:
+    """A `device` or `precision` that the file's runtime cannot give is refused."""
+
     batch_size = 4
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, device: object = None, precision: Precision = "auto") -> None:
+        self._arguments = path.absolute(), None if device is None else str(device), precision
+        self._process = os.getpid()
+        if path.suffix.lower() == ".onnx":
+            with needs_extra("onnx"):
+                from frcnn.inference.engines.onnx_session import open_session
+        else:
+            with needs_extra("openvino"):
+                from frcnn.inference.engines.openvino_session import open_session
         try:
-            self._run, metadata = (
-                _open_onnx if path.suffix.lower() == ".onnx" else _open_openvino
-            )(path)
+            self._run, metadata = open_session(*self._arguments)
         except FrcnnError:
             raise
         except Exception as error:  # ONNX Runtime's errors have no common base
             raise ModelError(f"{path} is damaged or incomplete. Export it again.") from error
         self.config, self.classes, self.held_out = Description.from_metadata(metadata, path)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ExportedEngine, self._arguments
+
     def run(self, inputs: Sequence[Input], min_score: float) -> list[Output]:
+        if os.getpid() != self._process:  # the runtime would wait for threads that were not copied
+            raise FrcnnError(
+                "An exported model does not survive a fork. Load it in the new process only, or "
+                'start processes with "spawn".'
+            )
+        if min_score < (floor := self.config.head.min_score):
+            raise SettingsError(
+                f"This exported model holds no scores below {floor:g}, so it cannot report those "
+                f"down to {min_score:g}. Raise the minimum score, or use the .safetensors model."
+            )
         groups = defaultdict(list)
         for index, item in enumerate(inputs):
             groups[item.pixels.shape, item.size].append(index)
@@ -59,26 +79,3 @@ class ExportedEngine:
                 keep = valid & (scores > min_score)
                 outputs[index] = Output(boxes[keep], scores[keep], labels[keep])
         return [outputs[index] for index in range(len(inputs))]
-
-
-def _open_onnx(path: Path) -> tuple[Runner, Mapping[str, str]]:
-    with needs_extra("onnx"):
-        import onnxruntime
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = cores(), 4
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    providers = [p for p in onnxruntime.get_available_providers() if p.startswith(("CUDA", "CPU"))]
-    session = onnxruntime.InferenceSession(path, options, providers)
-    return lambda values: session.run(None, values), session.get_modelmeta().custom_metadata_map
-
-
-def _open_openvino(path: Path) -> tuple[Runner, Mapping[str, str]]:
-    with needs_extra("openvino"):
-        import openvino
-    core = openvino.Core()
-    model = core.read_model(path)
-    keys = [key for key in METADATA_KEYS if model.has_rt_info(["frcnn", key])]
-    metadata = {key: model.get_rt_info(["frcnn", key]).astype(str) for key in keys}
-    # Some processors default to bfloat16, which is too coarse for box coordinates.
-    compiled = core.compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
-    return lambda values: compiled(values).to_tuple(), metadata
