@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 from scenes import detections, sample
@@ -12,6 +13,7 @@ from frcnn.data.results import to_results
 from frcnn.metrics.mistakes import judge
 from frcnn.metrics.recall import coverage
 from frcnn.metrics.scores import fitting_limit, score
+from frcnn.metrics.thresholds import borrowed_samples
 
 A, B, C = [0, 0, 10, 10], [20, 20, 30, 30], [50, 50, 60, 60]
 
@@ -122,6 +124,39 @@ def test_voc_by_hand_with_a_duplicate_and_a_difficult_object():
     assert scores.voc_ap50 == pytest.approx((1 + 2 / 3) / 2)
     assert list(scores.classes) == ["a"]
     assert scores.min_score == pytest.approx(0.3)
+
+
+def test_a_class_whose_scores_are_all_low_gets_a_low_threshold():
+    found = detections([A, C, B, C], [0.9, 0.3, 0.08, 0.03], [0, 0, 1, 1])
+    scores = score([sample([A, B], [0, 1])] * 2, [found] * 2, "abc")
+    high, low, absent = scores.class_min_scores
+    assert 0.35 < high < 0.85 and 0.035 < low < 0.075 and absent == scores.min_score
+    assert scores.to_dict()["classes"]["b"]["min_score"] == low
+
+
+def test_one_well_scored_object_does_not_raise_its_threshold_to_the_edge():
+    common = [sample([A])] * 9, [detections([A, C], [0.6, 0.4])] * 9
+    rare = sample([B], [1]), detections([B], [0.98], [1])
+    scores = score([*common[0], rare[0]], [*common[1], rare[1]], "ab")
+    assert scores.class_min_scores == pytest.approx((0.5, 0.5), abs=0.03)
+
+
+def test_training_images_set_the_threshold_of_a_class_that_val_lacks():
+    val, found = [sample([A])] * 10, [detections([A, C], [0.9, 0.3])] * 10
+    extra = borrowed_samples([sample([A])] * 30 + [sample([B], [1])] * 30, val, 2)
+    assert [s.labels.tolist() for s in extra] == [[1]] * 10
+    seen = [detections([B, C], [0.1, 0.04], [1, 1])] * 10
+    scores = score(val, found, "ab", borrowed=(extra, seen))
+    assert 0.04 < scores.class_min_scores[1] < 0.1
+    assert (scores.images, scores.ap, list(scores.classes)) == (10, pytest.approx(1), ["a"])
+
+
+def test_a_class_that_an_image_was_never_labelled_for_counts_neither_way():
+    samples = [sample([A], [1]), replace(sample([B], id=1), unasked=(1,))]
+    found = [detections([A], [0.5], [1]), detections([C, B], [0.9, 0.8], [1, 0])]
+    assert score(samples, found, "ab").ap == pytest.approx(1)
+    assert [j.kind for j in judge(samples[1], found[1])] == ["correct"]
+    assert score([samples[0], sample([B], id=1)], found, "ab").ap == pytest.approx(0.75)
 
 
 def test_no_detections_score_zero_in_valid_json():

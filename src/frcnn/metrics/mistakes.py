@@ -7,6 +7,7 @@ import numpy as np
 from frcnn.data.sample import Sample
 from frcnn.detections import Detections
 from frcnn.metrics.overlap import overlaps
+from frcnn.metrics.table import asked
 
 KINDS = {
     "missed": "an object with no detection on it",
@@ -27,6 +28,7 @@ class Judgement(NamedTuple):
 
 def judge(sample: Sample, found: Detections) -> list[Judgement]:
     """An image's detections, best first, then its missed objects. Ignored regions give none."""
+    found = asked(sample, found)
     table = overlaps(found.boxes.astype(float), sample.boxes.astype(float), sample.ignore)
     claimed, noticed = np.zeros_like(sample.ignore), sample.ignore.copy()
     judgements = []

@@ -10,7 +10,8 @@ from frcnn.data.sample import Sample
 from frcnn.detections import Detections
 from frcnn.metrics.coco import coco_result
 from frcnn.metrics.table import tabulate
-from frcnn.metrics.voc import voc_result
+from frcnn.metrics.thresholds import best_threshold, class_thresholds
+from frcnn.metrics.voc import voc_ap, voc_verdicts
 
 COCO_LIMIT = 100
 COCO_STATISTICS = (
@@ -27,6 +28,8 @@ class ClassScores:
     voc07_ap50: float
     voc_ap50: float
     objects: int
+    min_score: float
+    """The threshold to detect with. Over all classes, it has the best F1 at an overlap of 0.5."""
 
 
 @dataclass(frozen=True)
@@ -36,8 +39,8 @@ class Scores(ClassScores):
     images: int
     max_detections: int
     """How many detections of one class in one image the COCO figures count."""
-    min_score: float
-    """The threshold with the best F1 at an overlap of 0.5."""
+    class_min_scores: tuple[float, ...]
+    """Every class's own threshold, in the dataset's order, whether it has objects or not."""
     classes: dict[str, ClassScores]
     coco: dict[str, float | None]
     """COCO's twelve statistics. None stands where no object has that size."""
@@ -45,7 +48,8 @@ class Scores(ClassScores):
     """Each class's precision at 101 recalls, at an overlap of 0.5."""
 
     def to_dict(self) -> dict[str, Any]:
-        return {key: value for key, value in asdict(self).items() if key != "curves"}
+        hidden = "curves", "class_min_scores"
+        return {key: value for key, value in asdict(self).items() if key not in hidden}
 
 
 def fitting_limit(samples: Sequence[Sample]) -> int:
@@ -59,18 +63,27 @@ def score(
     found: Sequence[Detections],
     classes: Sequence[str],
     limit: int = COCO_LIMIT,
+    borrowed: tuple[Sequence[Sample], Sequence[Detections]] = ((), ()),
 ) -> Scores:
-    """Score each sample's detections, whose labels index `classes` as the samples' do."""
+    """Score each sample's detections, whose labels index `classes` as the samples' do.
+
+    `borrowed` images and their detections help to choose the classes' thresholds, and nothing else.
+    """
     # Equal scores rank by image id, as they do in pycocotools.
     order = sorted(
         range(len(samples)), key=lambda i: (isinstance(samples[i].id, str), samples[i].id)
     )
     table = tabulate([samples[i] for i in order], [found[i] for i in order], len(classes))
     precision, recall = coco_result(table, limit)
-    voc, threshold = voc_result(table)
-    counts = np.bincount(table.object_labels[~table.ignore], minlength=len(classes))
+    verdicts, counts = voc_verdicts(table), table.counts
+    threshold = best_threshold(table, verdicts)
+    wider = table, verdicts
+    if borrowed[0]:
+        joined = tabulate([*samples, *borrowed[0]], [*found, *borrowed[1]], len(classes))
+        wider = joined, voc_verdicts(joined)
+    thresholds = class_thresholds(*wider, threshold)
     ap = precision.mean(3)
-    rows = np.column_stack([ap[:, 0].mean(1), ap[:, 0, 0], ap[:, 0, 5], voc])
+    rows = np.column_stack([ap[:, 0].mean(1), ap[:, 0, 0], ap[:, 0, 5], voc_ap(table, verdicts)])
     present = np.flatnonzero(counts).tolist()
     statistics = [ap[:, 0], ap[:, 0, 0], ap[:, 0, 5], ap[:, 1], ap[:, 2], ap[:, 3]]
     statistics += [*recall[:, 0].T, *(recall[:, size, :, 2] for size in (1, 2, 3))]
@@ -81,7 +94,11 @@ def score(
         images=len(samples),
         max_detections=limit,
         min_score=threshold,
-        classes={classes[k]: ClassScores(*[*rows[k].tolist(), int(counts[k])]) for k in present},
+        class_min_scores=thresholds,
+        classes={
+            classes[k]: ClassScores(*[*rows[k].tolist(), int(counts[k]), thresholds[k]])
+            for k in present
+        },
         coco=dict(zip(COCO_STATISTICS, map(_mean, statistics), strict=True)),
         curves={classes[k]: precision[k, 0, 0].tolist() for k in present},
     )

@@ -25,6 +25,12 @@ class Table(NamedTuple):
     ignore: np.ndarray  # [G]
     groups: np.ndarray  # [groups, 4]: a range of detections, then the range of their objects
     by_score: list[np.ndarray]  # for each class, its detections from best to worst
+    counts: np.ndarray  # [classes], the objects that are not ignored
+
+
+def asked(sample: Sample, found: Detections) -> Detections:
+    """Without the classes that the image's dataset never labelled: nobody can judge those."""
+    return found[~np.isin(found.labels, sample.unasked)] if sample.unasked else found
 
 
 def tabulate(samples: Sequence[Sample], found: Sequence[Detections], classes: int) -> Table:
@@ -34,6 +40,7 @@ def tabulate(samples: Sequence[Sample], found: Sequence[Detections], classes: in
         images = np.repeat(np.arange(len(labels)), [len(rows) for rows in labels])
         return np.concatenate(labels) * len(samples) + images
 
+    found = [asked(*pair) for pair in zip(samples, found, strict=True)]
     scores, key = np.concatenate([f.scores for f in found]), keys([f.labels for f in found])
     order = np.lexsort((-scores, key))
     scores, key = scores[order], key[order]
@@ -42,6 +49,8 @@ def tabulate(samples: Sequence[Sample], found: Sequence[Detections], classes: in
     object_key = object_key[object_order]
     objects = np.concatenate([sample.boxes for sample in samples]).astype(float)[object_order]
     areas = [box_areas(s.boxes) if s.areas is None else s.areas for s in samples]
+    labels = object_key // len(samples)
+    ignore = np.concatenate([sample.ignore for sample in samples])[object_order]
 
     distinct, first, counts = np.unique(key, return_index=True, return_counts=True)
     ranges = [np.searchsorted(object_key, distinct, side) for side in ("left", "right")]
@@ -51,11 +60,12 @@ def tabulate(samples: Sequence[Sample], found: Sequence[Detections], classes: in
         scores,
         np.arange(len(key)) - np.repeat(first, counts),
         objects,
-        object_key // len(samples),
+        labels,
         np.concatenate(areas).astype(float)[object_order],
-        np.concatenate([sample.ignore for sample in samples])[object_order],
+        ignore,
         np.column_stack([first, first + counts, *ranges]),
         [start + np.argsort(-scores[start:end], kind="stable") for start, end in pairwise(edges)],
+        np.bincount(labels[~ignore], minlength=classes),
     )
 
 

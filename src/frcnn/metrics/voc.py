@@ -1,7 +1,5 @@
 """The PASCAL VOC protocol at an overlap of 0.5: 11-point AP (2007) and all-point AP (2010 on)."""
 
-from typing import NamedTuple
-
 import numpy as np
 from numba import njit
 
@@ -28,27 +26,16 @@ def _judge(
     return verdicts
 
 
-class VocResult(NamedTuple):
-    ap: np.ndarray  # [classes, 2]: 11-point and all-point, NaN where a class has no objects
-    threshold: float  # the minimum score that gives the best F1 over all classes
+def voc_verdicts(table: Table) -> np.ndarray:
+    """Whether each detection is a hit, a miss or ignored."""
+    return _judge(table.boxes, table.objects, table.ignore, table.groups)
 
 
-def voc_result(table: Table) -> VocResult:
-    verdicts = _judge(table.boxes, table.objects, table.ignore, table.groups)
-    counts = np.bincount(table.object_labels[~table.ignore], minlength=len(table.by_score))
-    result = np.full((len(counts), 2), np.nan)
-    for label in np.flatnonzero(counts):
+def voc_ap(table: Table, verdicts: np.ndarray) -> np.ndarray:
+    """[classes, 2]: 11-point and all-point AP, NaN where a class has no objects."""
+    result = np.full((len(table.counts), 2), np.nan)
+    for label in np.flatnonzero(table.counts):
         envelope = precision_envelope(verdicts[table.by_score[label]])
-        eleven = precision_at(envelope, counts[label], np.arange(11) / 10)
-        result[label] = eleven.mean(), envelope.sum() / counts[label]
-    return VocResult(result, _best_threshold(table.scores, verdicts, counts.sum()))
-
-
-def _best_threshold(scores: np.ndarray, verdicts: np.ndarray, objects: int) -> float:
-    if not (verdicts == HIT).any():
-        return 0.5
-    order = np.argsort(-scores)
-    hits, counted = np.cumsum(verdicts[order] == HIT), np.cumsum(verdicts[order] != IGNORED)
-    last = (hits / (counted + objects)).argmax()
-    # Midway to the next score down, so that the last good detection is not on the edge.
-    return float(np.append(scores[order], 0)[last : last + 2].mean().round(3).clip(0, 1))
+        eleven = precision_at(envelope, table.counts[label], np.arange(11) / 10)
+        result[label] = eleven.mean(), envelope.sum() / table.counts[label]
+    return result

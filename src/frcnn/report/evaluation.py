@@ -13,6 +13,7 @@ from frcnn.media.draw import draw, draw_boxes
 from frcnn.metrics.coco import RECALLS
 from frcnn.metrics.mistakes import KINDS, Judgement, judge
 from frcnn.metrics.scores import Scores
+from frcnn.metrics.table import asked
 from frcnn.report.page import css_colour, inline, new_plot, write_page
 
 _WORST_IMAGES = 9
@@ -26,10 +27,16 @@ def write_evaluation_report(
     samples: Sequence[Sample],
     found: Sequence[Detections],
     history: Sequence[dict[str, Any]] = (),
+    command: str = "",
+    settings: str = "",
 ) -> None:
+    """A run's page adds its `history`, the `command` that started it and its TOML `settings`."""
     names = found[0].classes
     labels = [label for label, name in enumerate(names) if name in scores.classes]
-    found = [detections[detections.scores > scores.min_score] for detections in found]
+    thresholds = np.array(scores.class_min_scores)
+    found = [
+        asked(s, f[f.scores > thresholds[f.labels]]) for s, f in zip(samples, found, strict=True)
+    ]
     judged = [judge(sample, detections) for sample, detections in zip(samples, found, strict=True)]
     every = [judgement for judgements in judged for judgement in judgements]
     said = Counter(j.said for j in every if j.said >= 0)
@@ -43,6 +50,8 @@ def write_evaluation_report(
         "evaluation.html",
         title=f"Results on {title}",
         scores=scores,
+        command=command,
+        settings=settings,
         overall=rates(correct.total(), said.total(), scores.objects),
         plots=_plots(scores, names, history),
         classes=[
