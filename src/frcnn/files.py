@@ -7,7 +7,14 @@ from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 
+from platformdirs import user_cache_path
+
 from frcnn.errors import FrcnnError
+
+
+def cache_folder(name: str) -> Path:
+    """Where one kind of recomputable result is kept. It may not exist yet, or be writable."""
+    return Path(os.environ.get("FRCNN_CACHE") or user_cache_path("frcnn")) / name
 
 
 @contextmanager
