@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def declare(parser: ArgumentParser) -> None:
-    options.add_data(parser)
+    options.add_data(parser, several=True)
     options.add(parser, "model")
     add = parser.add_argument
     add(
@@ -29,7 +29,9 @@ def declare(parser: ArgumentParser) -> None:
         help="how many of a class count in an image (default: 100, or more for dense scenes)",
     )
     add("--save-detections", type=Path, metavar="FILE.json", help="also write COCO results")
-    options.add(parser, "split", "proposals", "tile", "device", "report", "overwrite", "json")
+    options.add(
+        parser, "split", "proposals", "tile", "device", "precision", "report", "overwrite", "json"
+    )
 
 
 def run(arguments: Namespace) -> None:
@@ -42,7 +44,7 @@ def run(arguments: Namespace) -> None:
         given.pop, ("report", "save_detections", "overwrite", "json")
     )
     for output in filter(None, (report, save)):
-        check_output(output, overwrite, arguments.data, arguments.images, arguments.detections)
+        check_output(output, overwrite, *arguments.data, arguments.images, arguments.detections)
     scores, dataset, split, samples, found = run_evaluation(**given, open_images=bool(report))
     if rank():
         return
@@ -53,7 +55,7 @@ def run(arguments: Namespace) -> None:
     if report:
         from frcnn.report.evaluation import write_evaluation_report
 
-        write_evaluation_report(report, f"{arguments.data}, {split}", scores, samples, found)
+        write_evaluation_report(report, f"{dataset.name}, {split}", scores, samples, found)
     if as_json:
         print_json(scores.to_dict() | {"split": split})
     else:
@@ -62,9 +64,9 @@ def run(arguments: Namespace) -> None:
 
 def print_scores(scores: "Scores") -> None:
     print_table(
-        ("class", "objects", "AP", "AP50", "AP75", "VOC07", "VOC"),
+        ("class", "objects", "AP", "AP50", "AP75", "VOC07", "VOC", "threshold"),
         [
-            (name, s.objects, s.ap, s.ap50, s.ap75, s.voc07_ap50, s.voc_ap50)
+            (name, s.objects, s.ap, s.ap50, s.ap75, s.voc07_ap50, s.voc_ap50, s.min_score)
             for name, s in (*scores.classes.items(), ("all", scores))
         ],
     )

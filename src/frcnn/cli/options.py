@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
 
 from frcnn.config import Precision
 
@@ -13,6 +13,16 @@ _SHARED = {
         "help": "where the images are, if not with the labels",
     },
     "format": {"help": "voc, coco, yolo, labelme, cvat, label-studio or csv (default: recognised)"},
+    "val": {
+        "type": Path,
+        "action": "append",
+        "metavar": "DATA",
+        "help": "validate on this dataset, instead of a val split or a hold-out; may be repeated",
+    },
+    "classes": {
+        "metavar": "A,B=C+D",
+        "help": "keep only these classes; vehicle=truck+bus renames and merges",
+    },
     "split": {"help": "train, val, test or all (default: val, or all of a single file)"},
     "model": {
         "metavar": "M",
@@ -50,8 +60,9 @@ def add(parser: ArgumentParser, *names: str) -> None:
         parser.add_argument(f"--{name}", **_SHARED[name])  # type: ignore[arg-type]
 
 
-def add_data(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "data", type=Path, metavar="DATA", help="a dataset's folder or annotation file"
-    )
-    add(parser, "images", "format")
+def add_data(parser: ArgumentParser, *, several: bool = False) -> None:
+    """DATA, and the options for reading it. With `several` it is a list, with `--classes`."""
+    text = "a dataset's folder, zip or annotation file" + "; several are joined" * several
+    nargs: dict[str, Any] = {"nargs": "+"} if several else {}
+    parser.add_argument("data", type=Path, metavar="DATA", help=text, **nargs)
+    add(parser, "images", "format", *["classes"] * several)

@@ -3,15 +3,15 @@
 import os
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from frcnn.data.cleaning import clean_objects
-from frcnn.data.finding import ImageFinder
+from frcnn.data.boxes import clean_objects
+from frcnn.data.finder import ImageFinder
 from frcnn.data.formats import read_labels
-from frcnn.data.inspection import Found, as_stated, inspect_images, states_size
+from frcnn.data.images import Found, as_stated, inspect_images, states_size
 from frcnn.data.labels import Labels, Problem
 from frcnn.data.sample import Sample
 from frcnn.data.tree import Tree, fold
@@ -20,7 +20,7 @@ from frcnn.progress import console
 
 MAX_LOST_SHARE = 0.2
 _ALWAYS_BEARABLE = 2
-_SPLIT_ORDER = "train", "val", "test"
+SPLITS = "train", "val", "test"
 
 PathLike = str | os.PathLike[str]
 
@@ -39,6 +39,21 @@ class Dataset:
     category_ids: dict[str, dict[int, int | str]]
     has_val: bool
     """Whether the labels define a val split, loaded or not."""
+    labelled: frozenset[int] = frozenset()
+    """The classes that have a box in some split, loaded or not."""
+    places: tuple[Path, ...] = ()
+    """The folders and files that it was read from. Pairs have none."""
+    parts: tuple["Dataset", ...] = ()
+    """The datasets that it joins, under its classes. Each has its own val split or hold-out."""
+
+    @property
+    def name(self) -> str:
+        return " + ".join(str(part.source) for part in self.parts or [self])
+
+    @property
+    def samples(self) -> list[Sample]:
+        """Every image once, whatever its splits."""
+        return list(dict.fromkeys(sample for split in self.splits.values() for sample in split))
 
     @property
     def image_paths(self) -> list[Path]:
@@ -57,8 +72,11 @@ class Dataset:
         """Each class's id in COCO results: its own, or else its place in `classes`, from 1."""
         if not self.category_ids:
             return list(range(1, len(self.classes) + 1))
-        ids = self.category_ids.get(split) or next(iter(self.category_ids.values()))
+        ids = self.own_ids(split)
         return [ids.get(label, name) for label, name in enumerate(self.classes)]
+
+    def own_ids(self, split: str) -> dict[int, int | str]:
+        return self.category_ids.get(split) or next(iter(self.category_ids.values()), {})
 
 
 def load_dataset(
@@ -81,7 +99,9 @@ def load_dataset(
     format, labels = read_labels(tree, format)
     unlisted = [e.source for e in labels.entries if not e.splits and e.pairing != "name"]
     if unlisted:
-        labels.report(unlisted[0], f"is in no split, so it is not used ({len(unlisted)} in all)")
+        labels.report(
+            unlisted[0], f"is in no split, so it is not used ({len(unlisted)} in all)", "split"
+        )
     has_val = any("val" in entry.splits for entry in labels.entries)
     if has_val and any(only in entry.splits for entry in labels.entries):
         for entry in labels.entries:
@@ -96,21 +116,34 @@ def load_dataset(
     else:
         finder = ImageFinder(tree, Path(images) if images else None, labels.image_folders)
         found, unlabelled = inspect_images(labels, finder)
-    splits = _gather(labels, found)
-    _report_lookalikes(labels, splits, source)
+    dataset = assemble(source, format, labels, found)
     # The images beside one split's annotation file may well belong to another's.
     whole = source.is_dir() or source.suffix.lower() in (".yaml", ".yml")
-    counts = _count_unlabelled(unlabelled, tree, splits, labels) if unlabelled and whole else {}
+    counts = (
+        _count_unlabelled(unlabelled, tree, dataset.splits, labels) if unlabelled and whole else {}
+    )
+    places = (source, Path(images)) if images else (source,)
+    return replace(dataset, unlabelled=counts, has_val=has_val, places=places)
+
+
+def assemble(source: Path, format: str, labels: Labels, found: Sequence[Found | None]) -> Dataset:
+    """The dataset that `labels` make, given each entry's image."""
+    splits = _gather(labels, found)
+    _report_lookalikes(labels, splits, source)
+    boxed = np.zeros(len(labels.classes), bool)
+    for chunk in labels.objects:
+        boxed[chunk["label"]] = True
     return Dataset(
         source,
         format,
         tuple(labels.classes),
-        {name: splits[name] for name in _SPLIT_ORDER if name in splits},
-        counts,
-        labels.problems,
-        _verdict(labels, splits, source),
-        labels.category_ids,
-        has_val,
+        {name: splits[name] for name in SPLITS if name in splits},
+        unlabelled={},
+        problems=labels.problems,
+        verdict=_verdict(labels, splits, source),
+        category_ids=labels.category_ids,
+        has_val="val" in splits,
+        labelled=frozenset(np.flatnonzero(boxed).tolist()),
     )
 
 
@@ -129,7 +162,8 @@ def _gather(labels: Labels, found: Sequence[Found | None]) -> dict[str, list[Sam
         id = Path(image.file).stem if entry.id is None else entry.id
         frame = image.file, image.width, image.height
         objects = boxes[rows], names[rows], ignore[rows]
-        sample = Sample(*frame, *objects, id, areas[rows], image.upright, image.digest)
+        seen = image.upright, image.digest, (), image.thumbnail, image.fetch
+        sample = Sample(*frame, *objects, id, areas[rows], *seen)
         for split in entry.splits:
             splits[split].append(sample)
     return splits
@@ -140,16 +174,21 @@ def _report_lookalikes(labels: Labels, splits: dict[str, list[Sample]], source: 
     for name in labels.classes:
         if (other := spellings.setdefault("".join(fold(name).split()), name)) != name:
             labels.report(
-                source, f"the classes {other!r} and {name!r} differ only in case or spaces"
+                source,
+                f"the classes {other!r} and {name!r} differ only in case or spaces",
+                "class name",
             )
     seen: dict[str, tuple[str, Path]] = {}
-    for split in reversed(_SPLIT_ORDER):
+    for split in reversed(SPLITS):
         for sample in splits.get(split, ()):
             if sample.digest:
                 home, twin = seen.setdefault(sample.digest, (split, sample.path))
                 if home != split:
                     labels.report(
-                        sample.path, f"is in {split}, and a duplicate of {twin} in {home}"
+                        sample.path,
+                        f"is in {split}, and a duplicate of {twin} in {home}",
+                        "duplicate image",
+                        sample.path,
                     )
 
 
@@ -162,7 +201,7 @@ def _count_unlabelled(
         # Pictures elsewhere, such as a chart beside the README, are no part of the dataset.
         if split := homes.get(image.parent) or tree.folder_split(image):
             counts[next(iter(tree.splits_of(image) if tree.has_lists else ()), split)] += 1
-            labels.report(image, "is not labelled, so it is not used")
+            labels.report(image, "is not labelled, so it is not used", "not labelled")
     return dict(counts)
 
 

@@ -1,10 +1,10 @@
 """What label files say, before anything is checked against the images."""
 
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 import numpy as np
@@ -25,9 +25,36 @@ OBJECT = np.dtype(
 MAX_CLASSES = 10_000
 
 
-class Problem(NamedTuple):
+Kind = Literal[
+    "bad labels",
+    "missing image",
+    "unreadable image",
+    "image size",
+    "orientation",
+    "bad box",
+    "clipped box",
+    "repeated box",
+    "skipped shape",
+    "class name",
+    "duplicate image",
+    "split",
+    "not labelled",
+    "skipped file",
+]
+
+
+@dataclass(frozen=True)
+class Problem:
+    """It unpacks as `file, message`."""
+
     file: Path
     message: str
+    kind: Kind
+    image: Path | None = None
+    """The `path` of the sample that it concerns, if it concerns one."""
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.file, self.message))
 
 
 class Shape(NamedTuple):
@@ -109,15 +136,17 @@ class Labels:
                 chunk["label"] = moved[chunk["label"]]
             self.classes = places
 
-    def report(self, file: Path, message: str) -> None:
-        self.problems.append(Problem(file, message))
+    def report(self, file: Path, message: str, kind: Kind, image: str | Path | None = None) -> None:
+        self.problems.append(Problem(file, message, kind, Path(image) if image else None))
 
-    def leave_out(self, file: Path, message: str) -> None:
-        self.report(file, message)
+    def leave_out(
+        self, file: Path, message: str, kind: Kind = "bad labels", image: str | Path | None = None
+    ) -> None:
+        self.report(file, message, kind, image)
         self.lost_images.append(self.problems[-1])
 
-    def drop_object(self, file: Path, message: str) -> None:
-        self.report(file, message)
+    def drop_object(self, file: Path, message: str, image: str | Path | None = None) -> None:
+        self.report(file, message, "bad box", image)
         self.lost_objects.append(self.problems[-1])
 
     def read_each(self, files: Iterable[Path], read: Callable[[Path], None]) -> None:

@@ -11,7 +11,7 @@ from PIL import Image
 
 from frcnn.config import Intensity
 from frcnn.data.formats.labelme import embedded_image
-from frcnn.media.image import Size, decode
+from frcnn.media.image import ImageLike, Size, decode
 
 Boxes = NDArray[np.float32]
 
@@ -37,19 +37,25 @@ class Sample(msgspec.Struct, frozen=True, eq=False, gc=False):
     """A hash of the file's content, if the image has been checked."""
     unasked: tuple[int, ...] = ()
     """The classes that its own dataset does not label, and that it may therefore hold unboxed."""
+    thumbnail: bytes = b""
+    """A few cells of colour, to know near-identical images by, if the image has been checked."""
+    fetch: Callable[[], ImageLike] | None = None
+    """Gives an image that a program holds. `file` is then only a name for messages."""
 
     @property
     def path(self) -> Path:
         """Made on demand: making them all takes as long as parsing a large label file."""
         return Path(self.file)
 
+    def open(self) -> ImageLike:
+        """The image, ready for `decode`."""
+        return self.fetch() if self.fetch else image_file(self.path)
+
     def read(
         self, needed: Callable[[int, int], Size] | None = None, intensity: Intensity | None = None
     ) -> Image.Image:
         """The pixels that the boxes refer to, possibly reduced as far as `needed` allows."""
-        return decode(
-            image_file(self.path), needed=needed, upright=self.upright, intensity=intensity
-        ).image
+        return decode(self.open(), needed=needed, upright=self.upright, intensity=intensity).image
 
 
 def image_file(path: Path) -> Path | BinaryIO:

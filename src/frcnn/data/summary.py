@@ -43,9 +43,11 @@ def summarise(dataset: Dataset, config: Config) -> Summary:
             classes=dict(zip(dataset.classes, counts, strict=True)),
         )
     advice = advise(next(iter(dataset.splits.values())), config) if splits else []
-    if "train" in splits and "val" not in splits:
+    if "train" in splits and not dataset.has_val:
         advice.append(
             f"There is no val split, so training holds out about {VAL_SHARE:.0%} of the images."
         )
-    problems = [{"file": str(file), "message": message} for file, message in dataset.problems]
+    problems = [
+        {"file": str(p.file), "message": p.message, "kind": p.kind} for p in dataset.problems
+    ]
     return Summary(dataset.format, list(dataset.classes), splits, problems, advice)

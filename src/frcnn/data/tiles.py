@@ -10,6 +10,7 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
+from frcnn.config import Intensity
 from frcnn.data.sample import Boxes, Sample
 from frcnn.errors import SettingsError
 from frcnn.media.image import Size
@@ -57,19 +58,23 @@ def tile_samples(sample: Sample, tile: int) -> dict[Window, Sample]:
         boxes, share = crop_boxes(sample.boxes, np.array(window[:2]), np.array([width, height]))
         seen, ignore = share > 0, sample.ignore | (share < OBJECT_SHARE)
         objects = boxes[seen], sample.labels[seen], ignore[seen]
-        tiles[window] = Sample(sample.file, width, height, *objects, sample.id)
+        tiles[window] = Sample(
+            sample.file, width, height, *objects, sample.id, unasked=sample.unasked
+        )
     return tiles
 
 
 @contextmanager
-def with_tiles(samples: list[Sample], tile: int | None) -> Iterator[list[Sample]]:
+def with_tiles(
+    samples: list[Sample], tile: int | None, intensity: Intensity | None = None
+) -> Iterator[list[Sample]]:
     """The samples and their tiles, cut into a scratch folder to spare repeated decoding."""
     if not tile:
         yield samples
         return
 
     def cut(number: int) -> list[Sample]:
-        image, parts = samples[number].read(), []
+        image, parts = samples[number].read(intensity=intensity), []
         for window, part in tile_samples(samples[number], tile).items():
             path = Path(folder, f"{number}-{part.path.stem[:100]}@{window[0]},{window[1]}.png")
             image.crop(window).save(path, compress_level=1)

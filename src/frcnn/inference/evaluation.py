@@ -3,15 +3,18 @@
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from frcnn.data.dataset import Dataset, PathLike, load_dataset
+from frcnn.config import Precision
+from frcnn.data.classes import Selection
+from frcnn.data.dataset import Dataset, PathLike
 from frcnn.data.results import read_results
 from frcnn.data.sample import Sample
-from frcnn.data.splits import scoring_split
+from frcnn.data.sources import Data, open_data
+from frcnn.data.splits import VERSION, count_trained_on, scoring_split
 from frcnn.detections import Detections
 from frcnn.errors import DataError, SettingsError
 from frcnn.inference.detector import Detector
 from frcnn.inference.loader import ModelName, load
-from frcnn.inference.predictions import detect_samples, unknown_classes
+from frcnn.inference.predictions import asked_only, detect_samples, unknown_classes
 from frcnn.inference.proposals import given_proposals
 from frcnn.metrics.scores import Scores, fitting_limit, score
 from frcnn.progress import console
@@ -25,15 +28,21 @@ class Evaluation(NamedTuple):
     found: list[Detections]
 
 
-def evaluate(model: Detector | ModelName | None, data: PathLike, **options: Any) -> Scores:
-    """Score a detector, or the model that `load` would open. `options` are as in `frcnn eval`."""
+def evaluate(model: Detector | ModelName | None, data: Data, **options: Any) -> Scores:
+    """Score a detector, or the model that `load` would open, and return the `Scores`.
+
+    `data` is a path, a loaded dataset, `(image, {"boxes", "labels"})` pairs, or a list of those.
+    `classes` names the labels of pairs, by default as the model does, and selects from other data.
+    The other `options` are those of `frcnn eval`. Bad input raises a `FrcnnError`.
+    """
     return run_evaluation(model, data, **options).scores
 
 
 def run_evaluation(
     model: Detector | ModelName | None,
-    data: PathLike,
+    data: Data,
     *,
+    classes: Selection | None = None,
     detections: PathLike | None = None,
     split: str | None = None,
     images: PathLike | None = None,
@@ -42,30 +51,59 @@ def run_evaluation(
     tile: int | None = None,
     max_detections: int | None = None,
     device: str | None = None,
+    precision: Precision = "auto",
     open_images: bool = False,
 ) -> Evaluation:
     if detections and model:
         raise SettingsError("Give either a model or a detections file to score, not both.")
     if max_detections is not None and max_detections < 1:
         raise SettingsError("--max-detections must be at least 1.")
-    dataset = load_dataset(
+    detector = None
+    if not detections:
+        detector = (
+            model
+            if isinstance(model, Detector)
+            else load(
+                model, device=device, **({} if precision == "auto" else {"precision": precision})
+            )
+        )
+    dataset = open_data(
         data,
+        classes=classes,
         images=images,
         format=format,
         only=None if proposals else split or "val",
         open_images=open_images or not detections,
+        default_classes=detector.classes if detector else None,
     )
     dataset.require_usable()
-    name, samples = scoring_split(dataset, split)
+    name, samples = choose_samples(dataset, split, detector)
     if all(sample.ignore.all() for sample in samples):
-        raise DataError(f"The {name} images of {data} have no objects to score against.")
-    if detections:
-        found = read_results(Path(detections), samples, dataset.classes, dataset.class_ids(name))
-    else:
-        detector = model if isinstance(model, Detector) else load(model, device=device)
+        raise DataError(f"The {name} images of {dataset.name} have no objects to score against.")
+    if detector:
         if unknown := unknown_classes(detector, dataset.classes):
             console.print(f"The model does not know these classes: {', '.join(unknown)}.")
         given = given_proposals(proposals, [sample.path for sample in samples], dataset.image_paths)
         found = detect_samples(detector, samples, dataset.classes, proposals=given, tile=tile)
+    else:
+        read = read_results(
+            Path(detections or ""), samples, dataset.classes, dataset.class_ids(name)
+        )
+        found = list(map(asked_only, samples, read))
     scores = score(samples, found, dataset.classes, max_detections or fitting_limit(samples))
     return Evaluation(scores, dataset, name, samples, found)
+
+
+def choose_samples(
+    dataset: Dataset, split: str | None, detector: Detector | None
+) -> tuple[str, list[Sample]]:
+    """The split's name and images. Where the model held images out of this data, val is those."""
+    if detector is None:
+        return scoring_split(dataset, split)
+    held_out = detector.engine.held_out
+    # A model of these classes that has no record is from before runs kept one.
+    is_old = held_out is None and detector.classes == dataset.classes
+    name, samples = scoring_split(dataset, split, held_out, version=1 if is_old else VERSION)
+    if name != "train" and (seen := count_trained_on(samples, held_out)):
+        console.print(f"The model trained on {seen:,} of these {len(samples):,} images.")
+    return name, samples

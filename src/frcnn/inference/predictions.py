@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from frcnn.accelerate.distributed import share_out
+from frcnn.data.classes import join_classes
 from frcnn.data.sample import Sample
-from frcnn.data.tree import fold
 from frcnn.detections import Detections
 from frcnn.errors import DataError
 from frcnn.inference.detector import Detector
@@ -34,14 +34,12 @@ def detect_samples(
         known = (f[labels[f.labels] >= 0] for _, f in track(stream, "Detecting", len(mine)))
         return [replace(f, labels=labels[f.labels], classes=tuple(classes)) for f in known]
 
-    return share_out(work, range(len(samples)))
+    return list(map(asked_only, samples, share_out(work, range(len(samples)))))
 
 
-def join_classes(known: Sequence[str], wanted: Sequence[str]) -> np.ndarray:
-    """For each `known` class, its place among `wanted`, or -1. Case counts only to break a tie."""
-    exact = {name: index for index, name in enumerate(wanted)}
-    loose = {fold(name): index for name, index in exact.items() if name not in known}
-    return np.array([exact.get(name, loose.get(fold(name), -1)) for name in known], np.int64)
+def asked_only(sample: Sample, found: Detections) -> Detections:
+    """Without the classes that the sample's dataset does not label: those are no mistakes."""
+    return found[~np.isin(found.labels, sample.unasked)] if sample.unasked else found
 
 
 def unknown_classes(detector: Detector, classes: Sequence[str]) -> list[str]:

@@ -72,7 +72,9 @@ def read(files: list[Path], tree: Tree, labels: Labels) -> None:
     for file in files:
         content = read_json(file, _File)
         if content.annotations is None:
-            labels.report(file, "has no annotations, so its images count as not labelled")
+            labels.report(
+                file, "has no annotations, so its images count as not labelled", "skipped file"
+            )
             continue
         split = tree.file_split(file)
         label_of = _read_categories(content.categories, content.annotations, split, labels)

@@ -40,7 +40,9 @@ def _read_image(image: Element, file: Path, split: str, labels: Labels) -> None:
         place = f"{name}, object {index}"
         box = _box(element, file, place)
         if box is None:
-            labels.report(file, f"{place} is a {element.tag}, which has no box; skipped")
+            labels.report(
+                file, f"{place} is a {element.tag}, which has no box; skipped", "skipped shape"
+            )
         elif label := element.get("label", "").strip():
             shapes.append(Shape(index, label, box))
         else:

@@ -66,7 +66,9 @@ def read(files: list[Path], tree: Tree, labels: Labels) -> None:
             image = _image_name(task.data, file, index)
             if len(done) > 1:
                 labels.report(
-                    file, f"{image} has {len(done)} annotations; using its ground truth or its last"
+                    file,
+                    f"{image} has {len(done)} annotations; using its ground truth or its last",
+                    "bad labels",
                 )
             chosen = next((a for a in done if a.ground_truth), done[-1])
             _read_results(
@@ -112,7 +114,11 @@ def _read_results(results: list[_Result], entry: Entry, labels: Labels) -> None:
         outline = next((v for v in values if v.points or v.height is not None), None)
         if outline is None or parts[0].type.startswith("keypoint"):
             if parts[0].type not in ("choices", "textarea", "relation", "rating", "taxonomy", ""):
-                labels.report(entry.source, f"{place} is a {parts[0].type}, with no box; skipped")
+                labels.report(
+                    entry.source,
+                    f"{place} is a {parts[0].type}, with no box; skipped",
+                    "skipped shape",
+                )
         elif not names:
             labels.drop_object(entry.source, f"{place} has no label; dropped")
         elif outline.rotation and not (entry.width and entry.height):

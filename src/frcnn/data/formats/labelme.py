@@ -50,7 +50,11 @@ def _read_file(file: Path, tree: Tree, labels: Labels) -> None:
     for index, shape in enumerate(content.shapes, 1):
         points = shape.points
         if shape.shape_type in ("point", "points", "line", "linestrip"):
-            labels.report(file, f"shape {index} is a {shape.shape_type}, with no area; skipped")
+            labels.report(
+                file,
+                f"shape {index} is a {shape.shape_type}, with no area; skipped",
+                "skipped shape",
+            )
             continue
         if not str(shape.label).strip():
             labels.drop_object(file, f"shape {index} has no label; dropped")

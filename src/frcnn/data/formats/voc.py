@@ -40,7 +40,7 @@ def _read_lists(files: list[Path], tree: Tree, labels: Labels) -> None:
             tree.enter_list(tree.file_split(file), names)
             for name in names:
                 if name not in stems and Path(name).stem not in stems:
-                    labels.report(file, f"lists {name!r}, which has no label file")
+                    labels.report(file, f"lists {name!r}, which has no label file", "split")
     for file in texts:
         if file.name.lower() == "labelmap.txt":
             for name in (line.split(":")[0] for line in read_lines(file)):

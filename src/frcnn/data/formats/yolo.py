@@ -52,7 +52,11 @@ def read(files: list[Path], tree: Tree, labels: Labels) -> None:
     for name in (names or {}).values():
         labels.label(name)
     if names is None:
-        labels.report(tree.root, "has no data.yaml or classes.txt, so classes go by their numbers")
+        labels.report(
+            tree.root,
+            "has no data.yaml or classes.txt, so classes go by their numbers",
+            "class name",
+        )
     pose = description.kpt_shape if description else None
     labels.read_each(texts, lambda file: _read_file(file, names, pose, tree, labels))
 
@@ -79,7 +83,7 @@ def _read_description(file: Path, tree: Tree, labels: Labels) -> _Description:
                     f"{file}: cannot find its {key} split, {written!r}. Correct the path."
                 )
             if place is None:
-                labels.report(file, f"names a test split, {written!r}, that is not there")
+                labels.report(file, f"names a test split, {written!r}, that is not there", "split")
             elif place.is_file():
                 tree.enter_list(split, read_lines(place))
             else:

@@ -2,15 +2,17 @@
 
 import hashlib
 import math
+from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
 
-from frcnn.data.finding import ImageFinder
+from frcnn.data.finder import ImageFinder
 from frcnn.data.labels import Entry, Labels
 from frcnn.data.sample import image_file
+from frcnn.data.scenes import thumbnail
 from frcnn.errors import DataError, ImageError
-from frcnn.media.image import MAX_PIXELS, decode
+from frcnn.media.image import MAX_PIXELS, ImageLike, decode
 from frcnn.parallel import map_ahead
 from frcnn.progress import track
 
@@ -25,6 +27,21 @@ class Found(msgspec.Struct, gc=False):
     """What takes the entry's boxes to pixels."""
     upright: bool = True
     digest: str = ""
+    thumbnail: bytes = b""
+    fetch: Callable[[], ImageLike] | None = None
+
+
+class Facts(msgspec.Struct, array_like=True, gc=False):
+    """What decoding an image showed."""
+
+    width: int
+    height: int
+    turned: bool
+    digest: str
+    thumbnail: bytes
+
+    def found(self, file: Path) -> Found:
+        return Found(file, self.width, self.height, digest=self.digest, thumbnail=self.thumbnail)
 
 
 def states_size(entry: Entry) -> bool:
@@ -43,18 +60,21 @@ def inspect_images(labels: Labels, finder: ImageFinder) -> tuple[list[Found | No
     """Each entry's image, or None where it is unusable; and the images that have no labels."""
     paths, claimed = _pair(labels, finder)
 
-    def examine(path: Path | None) -> tuple[Found, bool] | str | None:
+    def attempt(path: Path | None) -> Facts | str | None:
         try:
-            return _examine(path) if path else None
+            return examine(path) if path else None
         except (ImageError, DataError) as error:
             return str(error).removeprefix(f"Cannot read {path}: ")
 
-    results = track(map_ahead(examine, paths), "Checking images", len(paths))
+    results = track(map_ahead(attempt, paths), "Checking images", len(paths))
     images: list[Found | None] = []
     for entry, path, result in zip(labels.entries, paths, results, strict=True):
         if path and isinstance(result, str):
-            labels.leave_out(path, f"cannot be read: {result}")
-        images.append(_reconcile(entry, *result, labels) if isinstance(result, tuple) else None)
+            labels.leave_out(path, f"cannot be read: {result}", "unreadable image")
+        usable = path and isinstance(result, Facts)
+        images.append(
+            _reconcile(entry, result.found(path), result.turned, labels) if usable else None
+        )
     # An image whose label file is unusable has been reported once already.
     spoilt = {file.stem for file, _ in labels.lost_images}
     return images, [i for i in finder.images if i not in claimed and i.stem not in spoilt]
@@ -70,7 +90,7 @@ def _pair(labels: Labels, finder: ImageFinder) -> tuple[list[Path | None], set[P
             claims.setdefault(path, []).append((-agreement, index))
         except ImageError as error:
             if entry.splits and entry.pairing != "embedded":
-                labels.leave_out(entry.source, str(error))
+                labels.leave_out(entry.source, str(error), "missing image")
         if entry.splits and entry.pairing == "embedded":
             paths[index] = entry.source
     for path, rivals in claims.items():
@@ -90,13 +110,18 @@ def _pair(labels: Labels, finder: ImageFinder) -> tuple[list[Path | None], set[P
     return paths, set(claims)
 
 
-def _examine(path: Path) -> tuple[Found, bool]:
+def examine(path: Path) -> Facts:
     source = image_file(path)
-    _, size, turned = decode(source, needed=lambda width, height: (1, 1))
+    facts = examine_pixels(source, "")
     with source.open("rb") if isinstance(source, Path) else source as file:
         file.seek(0)
-        digest = hashlib.sha1(file.read(), usedforsecurity=False).hexdigest()
-    return Found(path, *size, digest=digest), turned
+        facts.digest = hashlib.sha1(file.read(), usedforsecurity=False).hexdigest()
+    return facts
+
+
+def examine_pixels(source: ImageLike, digest: str) -> Facts:
+    image, size, turned = decode(source, needed=lambda width, height: (16, 16))
+    return Facts(*size, turned, digest, thumbnail(image))
 
 
 def _reconcile(entry: Entry, found: Found, turned: bool, labels: Labels) -> Found | None:
@@ -114,10 +139,14 @@ def _reconcile(entry: Entry, found: Found, turned: bool, labels: Labels) -> Foun
             f"but it is {found.width}×{found.height}"
         )
         if not fits(found.width, found.height):
-            labels.leave_out(entry.source, f"{sizes}; left out until the two agree")
+            labels.leave_out(
+                entry.source, f"{sizes}; left out until the two agree", "image size", found.file
+            )
             return None
         if (entry.width, entry.height) != (found.width, found.height):
-            labels.report(entry.source, f"{sizes}; its boxes are scaled to fit")
+            labels.report(
+                entry.source, f"{sizes}; its boxes are scaled to fit", "image size", found.file
+            )
             found.scale = found.width / entry.width, found.height / entry.height
     if entry.relative:
         found.scale = found.width, found.height

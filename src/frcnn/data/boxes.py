@@ -1,10 +1,11 @@
 """Turning the objects as written into usable boxes, and naming each one that is not."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
-from frcnn.data.inspection import Found
+from frcnn.data.images import Found
 from frcnn.data.labels import OBJECT, Labels
 
 _SILENT_OVERSHOOT = 1.001  # pixels; tools disagree by one on where an image starts
@@ -45,21 +46,22 @@ def clean_objects(labels: Labels, images: Sequence[Found | None]) -> tuple[np.nd
 
     names = list(labels.classes)
 
-    def describe(index: int) -> str:
+    def describe(index: int, fault: str) -> tuple[Path, str]:
         entry, item = labels.entries[owners[index]], objects[index]
         corners = ", ".join(f"{edge:g}" for edge in item["box"])
         owner = f" of {entry.image}" if entry.pairing == "name" else ""
-        return f"{labels.unit} {item['number']}{owner} ({names[item['label']]} at {corners})"
+        box = f"{labels.unit} {item['number']}{owner} ({names[item['label']]} at {corners})"
+        return entry.source, f"{box} {fault}"
 
+    files = [image.file if image else None for image in images]
     usable = width > 0
     for fault, mask in faults.items():
         for index in np.flatnonzero(mask & usable).tolist():
-            source = labels.entries[owners[index]].source
-            labels.drop_object(source, f"{describe(index)} {fault}; dropped")
+            labels.drop_object(*describe(index, f"{fault}; dropped"), files[owners[index]])
         usable &= ~mask
     for index in np.flatnonzero(usable & (overshoot > _SILENT_OVERSHOOT)).tolist():
-        fault = f"reaches {overshoot[index]:.0f} px outside its image"
-        labels.report(labels.entries[owners[index]].source, f"{describe(index)} {fault}; clipped")
+        fault = f"reaches {overshoot[index]:.0f} px outside its image; clipped"
+        labels.report(*describe(index, fault), "clipped box", files[owners[index]])
 
     kept = np.flatnonzero(usable)
     kept = np.sort(owners[kept] << 32 | kept) & 0xFFFFFFFF  # a stable sort, several times faster
