@@ -2,7 +2,9 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from typing import TypeVar
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, TypeVar
 
 from rich.console import Console
 from rich.progress import (
@@ -16,10 +18,26 @@ from rich.progress import (
 T = TypeVar("T")
 
 _IS_EXTRA_PROCESS = os.environ.get("WORLD_SIZE", "1") != "1" and os.environ.get("RANK", "0") != "0"
+_SILENT = ContextVar("silent", default=_IS_EXTRA_PROCESS)
 
-console = Console(
-    quiet=_IS_EXTRA_PROCESS, stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True
-)
+
+class _Console(Console):
+    def print(self, *objects: Any, **options: Any) -> None:
+        if not _SILENT.get():
+            super().print(*objects, **options)
+
+
+console = _Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+
+
+@contextmanager
+def silenced(silent: bool = True) -> Iterator[None]:
+    """Hide the notices and bars of one call. Other threads of the program keep theirs."""
+    token = _SILENT.set(silent or _SILENT.get())
+    try:
+        yield
+    finally:
+        _SILENT.reset(token)
 
 
 def track(items: Iterable[T], title: str, total: int | None = None) -> Iterator[T]:
@@ -32,6 +50,6 @@ def track(items: Iterable[T], title: str, total: int | None = None) -> Iterator[
         console=console,
         transient=True,
         redirect_stdout=False,
-        disable=not console.is_terminal,
+        disable=_SILENT.get() or not console.is_terminal,
     ) as progress:
         yield from progress.track(items, total=total, description=title)

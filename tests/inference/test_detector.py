@@ -75,7 +75,7 @@ def test_the_fast_form_equals_the_training_form(starter):
     inputs = *engine.stack([prepare(EXAMPLE, starter.config).whole]), torch.tensor(0.05)
     with torch.no_grad():
         torch.testing.assert_close(
-            engine.network(*inputs), engine.model(*inputs), atol=0.02, rtol=0
+            engine._network.layers(*inputs), engine.model(*inputs), atol=0.02, rtol=0
         )
 
 

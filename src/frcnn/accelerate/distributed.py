@@ -2,9 +2,9 @@
 
 import atexit
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import timedelta
-from functools import cache
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+_OWN_GROUPS: list[ModuleType] = []
 
 
 def ranks() -> int:
@@ -23,16 +25,40 @@ def rank() -> int:
     return int(os.environ.get("RANK", 0)) if ranks() > 1 else 0
 
 
-@cache
 def _group() -> ModuleType:
     import torch
     import torch.distributed as group
 
     if not group.is_initialized():
-        backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
-        group.init_process_group(backend, timeout=timedelta(hours=1))
-        atexit.register(group.destroy_process_group)
+        has_nccl = torch.cuda.is_available() and group.is_nccl_available()
+        group.init_process_group(
+            "cpu:gloo,cuda:nccl" if has_nccl else "gloo", timeout=timedelta(hours=1)
+        )
     return group
+
+
+@contextmanager
+def process_group() -> Iterator[None]:
+    """Around a job. Its group is destroyed as Python exits, but only if the job succeeded.
+
+    After an error, that would wait for processes that are themselves waiting for this one.
+    A group that the program made for itself is left to it.
+    """
+    if ranks() == 1:
+        yield
+        return
+    import torch.distributed as group
+
+    atexit.unregister(_destroy)
+    if not group.is_initialized():
+        _OWN_GROUPS.append(_group())
+    yield
+    atexit.register(_destroy)
+
+
+def _destroy() -> None:
+    if _OWN_GROUPS and _OWN_GROUPS[0].is_initialized():
+        _OWN_GROUPS[0].destroy_process_group()
 
 
 def add_across(tensor: "Tensor") -> None:

@@ -1,6 +1,8 @@
 """Turning a model from its training form into the form that runs fastest."""
 
 import copy
+from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import nn
@@ -10,10 +12,21 @@ from frcnn.models.rcnn import RCNN
 from frcnn.ops.packed import PackedConv, PackedLinear
 
 
+def light_copy(model: RCNN, shared: Mapping[int, Any]) -> RCNN:
+    """A copy with modules of its own. It shares the model's plain attributes, such as a cache.
+
+    `shared` maps the id of any other part that is not to be copied to what stands in for it.
+    """
+    machinery = vars(nn.Module())
+    ours = (module for module in model.modules() if type(module).__module__.startswith("frcnn."))
+    plain = {id(v): v for m in ours for name, v in vars(m).items() if name not in machinery}
+    return copy.deepcopy(model, plain | dict(shared))
+
+
 def folded(model: RCNN, device: torch.device, dtype: torch.dtype = torch.float32) -> RCNN:
     """A copy for inference, with norms folded in and dense layers' weights in `dtype`."""
     shared = {id(p): nn.Parameter(p.detach(), requires_grad=False) for p in model.parameters()}
-    fixed = copy.deepcopy(model, shared).eval().to(device)
+    fixed = light_copy(model, shared).eval().to(device)
     for module in list(fixed.modules()):
         if isinstance(module, Conv):
             weight, bias = module.folded()
@@ -26,10 +39,9 @@ def folded(model: RCNN, device: torch.device, dtype: torch.dtype = torch.float32
 
 def packed(model: RCNN) -> RCNN:
     """Hand the dense layers of a `folded` float32 model to the CPU's fastest kernels, in place."""
-    if torch.backends.mkldnn.is_available():
-        for name, module in list(model.named_modules()):
-            if isinstance(module, Conv):
-                model.set_submodule(name, PackedConv(module, module.activation))
-            elif type(module) is nn.Linear and name.startswith("heads."):
-                model.set_submodule(name, PackedLinear(module))
+    for name, module in list(model.named_modules()):
+        if isinstance(module, Conv):
+            model.set_submodule(name, PackedConv(module, module.activation))
+        elif type(module) is nn.Linear and "heads" in name.split("."):
+            model.set_submodule(name, PackedLinear(module))
     return model

@@ -2,30 +2,41 @@
 
 import os
 import threading
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing
 from functools import partial
-from itertools import islice, repeat
+from itertools import chain, islice, repeat
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeGuard, TypeVar, overload
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 import numpy as np
+from numpy.typing import NDArray
 
 from frcnn.config import Config
+from frcnn.data.sample import Sample
 from frcnn.data.tiles import Window
 from frcnn.detections import Detections
 from frcnn.errors import ImageError, ModelError, SettingsError
-from frcnn.inference.engines.protocol import Engine, Input, Output
+from frcnn.inference.engines.protocol import Adjustable, Engine, Input, Output
 from frcnn.inference.inputs import Prepared, Proposals, Source, prepare
+from frcnn.inference.limits import is_crowded, raised_limits
 from frcnn.parallel import map_ahead
+from frcnn.progress import console
 
 if TYPE_CHECKING:
     from frcnn.inference.engines.torch_engine import TorchEngine
+    from frcnn.models.rcnn import RCNN
 
 S = TypeVar("S", bound=Source)
+Thresholds = NDArray[np.float32]
 
-# CUDA graphs have one set of inputs, and Numba's fallback thread pool takes one caller at a time.
+_BATCHES_AHEAD = 8
+_SURE = 0.2  # a lower score is no sign of a crowd, whatever a weak model's threshold
+
+# CUDA graphs have one set of inputs, and one image can already keep every core busy.
 _RUNNING = threading.Lock()
+if hasattr(os, "register_at_fork"):  # the thread that holds it is not copied
+    os.register_at_fork(after_in_child=lambda: globals().update(_RUNNING=threading.Lock()))
 
 
 class Detector:
@@ -33,6 +44,7 @@ class Detector:
 
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
+        self._has_named_limit = False
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -41,6 +53,11 @@ class Detector:
     @property
     def config(self) -> Config:
         return self.engine.config
+
+    @property
+    def model(self) -> "RCNN":
+        """The `nn.Module`, in the form that trains. Detection follows changes to its weights."""
+        return self.torch_engine("Reaching its layers").model
 
     @overload
     def __call__(
@@ -72,12 +89,12 @@ class Detector:
     ) -> Detections | list[Detections]:
         """Detect in a path, PIL image or RGB array, or in a list of them.
 
-        `min_score` and `tile` default to the model's own; a `tile` of 0 turns tiling off.
+        `min_score` replaces every class's own threshold. A `tile` of 0 turns tiling off.
         `proposals` replace the RPN's: "selective-search", or boxes [N, 4] for each image.
         """
         if not isinstance(images, list | tuple):
             return self.run([prepare(images, self.config, proposals, tile)], min_score)[0]
-        if not (proposals is None or isinstance(proposals, str) or len(proposals) == len(images)):
+        if not (_is_for_all(proposals) or len(proposals) == len(images)):
             raise SettingsError("A list of images needs an equally long list of proposals.")
         return [
             found for _, found in self.stream(images, min_score, proposals=proposals, tile=tile)
@@ -91,56 +108,82 @@ class Detector:
         proposals: Iterable[Proposals] | str | None = None,
         tile: int | None = None,
         on_error: Callable[[ImageError], None] | None = None,
+        live: bool | None = None,
+        widen: bool = True,
     ) -> Iterator[tuple[S, Detections]]:
         """Yield each image with its detections, in order and in bounded memory.
 
-        Decoding overlaps with the network. With `on_error`, unreadable images go there instead.
+        Decoding overlaps with the network, unless the source is `live`: then each frame is answered
+        before the next is asked for. By default, that is any source of pixels but a sequence.
+        With `on_error`, unreadable images go there instead. `widen` is as in `run`.
         """
 
-        def attempt(job: tuple[S, Any]) -> tuple[S, Prepared | ImageError]:
+        def attempt(job: tuple[S, Any]) -> tuple[S, Prepared] | ImageError:
             try:
                 return job[0], prepare(job[0], self.config, job[1], tile)
             except ImageError as error:
-                return job[0], error
+                return error
 
-        def usable(job: tuple[S, Prepared | ImageError]) -> TypeGuard[tuple[S, Prepared]]:
-            if isinstance(job[1], Prepared):
-                return True
-            if not on_error:
-                raise job[1]
-            on_error(job[1])
-            return False
+        def usable(jobs: Iterable[tuple[S, Prepared] | ImageError]) -> Iterator[tuple[S, Prepared]]:
+            for job in jobs:
+                if not isinstance(job, ImageError):
+                    yield job
+                elif on_error:
+                    on_error(job)
+                else:
+                    raise job
 
-        def finish(chunk: list[tuple[S, Prepared]]) -> list[tuple[S, Detections]]:
-            found = self.run([prepared for _, prepared in chunk], min_score)
-            return list(zip([image for image, _ in chunk], found, strict=True))
-
-        each = repeat(proposals) if proposals is None or isinstance(proposals, str) else proposals
-        # A tiled image stays in memory at its full size, so those go one at a time.
-        tiled = self.config.input.tile if tile is None else tile
+        if live is None:
+            images, live = _peek_if_live(images)
+        each: Any = repeat(proposals) if _is_for_all(proposals) else proposals
         pairs = zip(images, each, strict=False)
-        jobs = filter(usable, map(attempt, pairs) if tiled else map_ahead(attempt, pairs))
-        while results := finish(list(islice(jobs, 1 if tiled else self.engine.batch_size**2))):
-            yield from results
+        # A tiled image stays in memory at its full size, so those go one at a time too.
+        singly = live or (self.config.input.tile if tile is None else tile)
+        jobs: Generator[Any, None, None]
+        jobs = (attempt(pair) for pair in pairs) if singly else map_ahead(attempt, pairs)
+        with closing(jobs):
+            ready = usable(jobs)
+            while chunk := list(islice(ready, 1 if singly else self._chunk_size())):
+                found = self.run([prepared for _, prepared in chunk], min_score, widen=widen)
+                yield from zip([image for image, _ in chunk], found, strict=True)
 
-    def run(self, images: Sequence[Prepared], min_score: float | None = None) -> list[Detections]:
-        """Detect in images that are already prepared."""
-        min_score = self.config.min_score if min_score is None else float(min_score)
-        if not 0 <= min_score <= 1:
-            raise SettingsError(f"The minimum score must lie between 0 and 1, not {min_score:g}.")
+    def thresholds(self, min_score: float | None = None) -> Thresholds:
+        """The score that each class must pass: `min_score`, or else the model's own for it."""
+        if min_score is not None and not 0 <= float(min_score) <= 1:
+            raise SettingsError(f"The minimum score must lie between 0 and 1, not {min_score}.")
+        own = self.config.class_min_scores or self.config.min_score
+        return np.full(len(self.classes), own if min_score is None else min_score, np.float32)
+
+    def run(
+        self,
+        images: Sequence[Prepared],
+        min_score: float | Sequence[float | None] | None = None,
+        *,
+        widen: bool = True,
+    ) -> list[Detections]:
+        """Detect in images that are already prepared, with one `min_score` or one for each.
+
+        With `widen`, an image that reaches the model's limits runs again under higher ones.
+        """
+        asked = min_score if isinstance(min_score, list | tuple) else [min_score] * len(images)
+        thresholds = [self.thresholds(score) for score in asked]
         # Tiles lend each other their doubtful boxes, whatever the threshold.
-        floor = min([min_score, *(self.config.head.min_score for image in images if image.tiles)])
+        floor = min([self.config.head.min_score for image in images if image.tiles], default=1.0)
+        own = min(self.config.class_min_scores or [self.config.min_score])
+        floor = min([floor, *(own if score is None else float(score) for score in asked)])
         frames = [(0, 0, *image.size) for image in images]
-        outputs = self._in_windows([image.whole for image in images], frames, floor)
+        outputs = self._detect([image.whole for image in images], frames, floor, thresholds, widen)
         results = []
-        for image, frame, output in zip(images, frames, outputs, strict=True):
+        for image, frame, output, lowest in zip(images, frames, outputs, thresholds, strict=True):
             if image.cut:
                 from frcnn.inference.tiling.windows import detect_tiled
 
-                look = partial(self._look, image.cut, floor)
+                look = partial(self._look, image.cut, floor, lowest, widen)
                 output = detect_tiled(output, frame, image.tiles, look)
-            found = Detections(*output, self.classes, *image.size)
-            results.append(found[found.scores > min_score])
+            keep = output.scores > lowest[output.labels]
+            results.append(
+                Detections(*(field[keep] for field in output), self.classes, *image.size)
+            )
         return results
 
     def save(self, path: str | os.PathLike[str], *, half: bool = False) -> None:
@@ -157,42 +200,82 @@ class Detector:
             raise ModelError(f"{purpose} needs the .safetensors model, not an exported file.")
         return self.engine
 
-    def _look(
-        self, cut: Callable[[Window], Input], min_score: float, windows: Sequence[Window]
-    ) -> list[Output]:
-        inputs, step = map_ahead(cut, windows), self.engine.batch_size**2
-        return [
-            output
-            for start in range(0, len(windows), step)
-            for output in self._in_windows(
-                list(islice(inputs, step)), windows[start : start + step], min_score
-            )
-        ]
+    def _chunk_size(self) -> int:
+        """Enough images to fill batches of several shapes, or to keep several cores busy."""
+        return 1 if self.engine.batch_size == 1 else self.engine.batch_size * _BATCHES_AHEAD
 
-    def _in_windows(
-        self, inputs: Sequence[Input], windows: Sequence[Window], min_score: float
+    def _look(
+        self,
+        cut: Callable[[Window], Input],
+        floor: float,
+        thresholds: Thresholds,
+        widen: bool,
+        windows: Sequence[Window],
     ) -> list[Output]:
-        """The inputs' boxes, placed in the windows that they were cut from."""
+        outputs: list[Output] = []
+        with closing(map_ahead(cut, windows)) as inputs:
+            while chunk := list(islice(inputs, self._chunk_size())):
+                places = windows[len(outputs) : len(outputs) + len(chunk)]
+                outputs += self._detect(chunk, places, floor, [thresholds] * len(chunk), widen)
+        return outputs
+
+    def _detect(
+        self,
+        inputs: Sequence[Input],
+        windows: Sequence[Window],
+        floor: float,
+        thresholds: Sequence[Thresholds],
+        widen: bool,
+    ) -> list[Output]:
+        """The inputs' boxes above `floor`, placed in the windows that they were cut from."""
+        sure = np.maximum(self.thresholds(), max(_SURE, self.config.head.min_score))
+        floor = min(floor, float(sure.min())) if widen else floor
+        with _RUNNING:
+            outputs = self.engine.run(inputs, floor)
         placed = []
-        outputs = self._in_batches(inputs, min_score)
-        for output, item, window in zip(outputs, inputs, windows, strict=True):
+        for output, item, window, lowest in zip(outputs, inputs, windows, thresholds, strict=True):
+            if widen:
+                output = self._uncut(output, item, floor, sure, lowest)
             corner, far = np.array(window[:2] * 2), np.array(window[2:] * 2)
             boxes = corner + output.boxes * (far - corner) / (item.size * 2)
             placed.append(output._replace(boxes=boxes.astype(np.float32)))
         return placed
 
-    def _in_batches(self, inputs: Sequence[Input], min_score: float) -> list[Output]:
-        """Batch only inputs of one padded size, so that no image's result depends on another."""
-        groups = defaultdict(list)
-        for index, item in enumerate(inputs):
-            groups[*map(self.config.input.padded, item.size), item.proposals is None].append(index)
-        outputs: dict[int, Output] = {}
-        for waiting in groups.values():
-            while waiting:
-                # Batch sizes are powers of two, so that a GPU sees few shapes.
-                size = min(self.engine.batch_size, 1 << (len(waiting).bit_length() - 1))
-                batch, waiting = waiting[:size], waiting[size:]
-                with _RUNNING:
-                    results = self.engine.run([inputs[i] for i in batch], min_score)
-                outputs.update(zip(batch, results, strict=True))
-        return [outputs[index] for index in range(len(inputs))]
+    def _uncut(
+        self, output: Output, item: Input, floor: float, sure: Thresholds, lowest: Thresholds
+    ) -> Output:
+        """`output` or, if it reaches the model's limits, what higher ones find."""
+        config = self.config
+        # At the lowest score that counts, doubtful boxes fill any limit.
+        counted = np.where(lowest > np.float32(config.head.min_score), lowest, sure)
+        while True:
+            counts = [int((output.scores > t[output.labels]).sum()) for t in (sure, counted)]
+            if not is_crowded(config, *counts):
+                return output
+            before, config = config, raised_limits(config, *counts)
+            adjustable = self.engine if isinstance(self.engine, Adjustable) else None
+            with _RUNNING:
+                wider = adjustable and config != before and adjustable.with_limits(config)
+                if not wider:
+                    break
+                (output,) = wider.run([item], floor)
+        if not self._has_named_limit:
+            self._has_named_limit = True
+            console.print(
+                f"An image with {max(counts)} objects is at this model's fixed limits, so its "
+                "count may be too low. Look at such images in tiles, with --tile."
+            )
+        return output
+
+
+def _is_for_all(proposals: object) -> bool:
+    return proposals is None or isinstance(proposals, str | os.PathLike)
+
+
+def _peek_if_live(images: Iterable[S]) -> tuple[Iterable[S], bool]:
+    """The same images, and whether they may be a camera's: late to come, or in one buffer."""
+    if isinstance(images, Sequence | np.ndarray):
+        return images, False
+    rest = iter(images)
+    first = list(islice(rest, 1))
+    return chain(first, rest), not all(isinstance(x, str | os.PathLike | Sample) for x in first)

@@ -1,5 +1,6 @@
 """From an image to the network's inputs: decoding, tiling, resizing and finding proposals."""
 
+import os
 from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
@@ -33,6 +34,11 @@ def prepare(
 ) -> Prepared:
     settings = config.input
     tile = settings.tile if tile is None else tile
+    if isinstance(proposals, str | os.PathLike) and proposals != "selective-search":
+        raise SettingsError(
+            f'proposals takes "selective-search" or boxes [N, 4], not {str(proposals)!r}. '
+            "For a proposal file, use frcnn.evaluate or frcnn detect --proposals."
+        )
     search = isinstance(proposals, str) or (proposals is None and config.rpn is None)
     if tile and not search and proposals is not None:
         raise SettingsError("Given proposals cannot be combined with tiles. Pass --tile 0.")

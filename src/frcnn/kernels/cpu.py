@@ -1,35 +1,43 @@
 """The Numba kernels, on tensors. A device with no kernels of its own borrows these."""
 
-import functools
 import math
+import threading
 from collections.abc import Callable
+from typing import Any
 
 import numba
 import numpy as np
 import torch
 from torch import Tensor
 
+from frcnn.jit import Kernel
 from frcnn.kernels import cpu_conv, cpu_nms, cpu_roi
 
 _WINOGRAD_TILES = 192
+_POOL = threading.Lock()  # some of Numba's thread pools take one caller at a time
 
 
-@functools.cache
-def _share_threads(count: int) -> None:
-    numba.set_num_threads(min(count, numba.config.NUMBA_NUM_THREADS))
-    # Starting Numba's pool resets the OpenMP thread count, which torch shares.
-    torch.set_num_threads(count)
+def _launch(kernel: Kernel, *arguments: Any) -> None:
+    """Run `kernel` on as many threads as torch has on this one."""
+    count = torch.get_num_threads()
+    if count == 1:
+        kernel.serial(*arguments)
+        return
+    with _POOL:
+        numba.set_num_threads(min(count, numba.config.NUMBA_NUM_THREADS))
+        if torch.get_num_threads() != count:  # starting Numba's pool resets OpenMP's count
+            torch.set_num_threads(count)
+        kernel.parallel(*arguments)
 
 
 def _array(tensor: Tensor) -> np.ndarray:
-    _share_threads(torch.get_num_threads())
     tensor = tensor.float() if tensor.is_floating_point() else tensor
     return tensor.detach().cpu().contiguous().numpy()
 
 
 def nms(boxes: Tensor, scores: Tensor, threshold: float, limit: int) -> Tensor:
     kept = np.full((len(boxes), limit), -1, np.int64)
-    cpu_nms.nms(_array(boxes), _array(scores), threshold, kept)
+    _launch(cpu_nms.nms, _array(boxes), _array(scores), threshold, kept)
     return torch.from_numpy(kept).to(boxes.device)
 
 
@@ -38,7 +46,14 @@ def pool(
 ) -> Tensor:
     pooled = np.zeros((*levels.shape, rows, columns, maps[0].shape[3]), np.float32)
     for level, features in enumerate(maps):
-        cpu_roi.forward(_array(features), _array(boxes), _array(levels) == level, pooled, samples)
+        _launch(
+            cpu_roi.forward,
+            _array(features),
+            _array(boxes),
+            _array(levels) == level,
+            pooled,
+            samples,
+        )
     return torch.from_numpy(pooled).to(maps[0])
 
 
@@ -49,7 +64,9 @@ def unpool(
     corners, pooled = _array(boxes), _array(upstream)
     for level, (features, gradient) in enumerate(zip(maps, gradients, strict=True)):
         chosen = _array(levels) == level
-        cpu_roi.backward(_array(features), corners, chosen, pooled, gradient.numpy(), samples)
+        _launch(
+            cpu_roi.backward, _array(features), corners, chosen, pooled, gradient.numpy(), samples
+        )
     return [gradient.to(maps[0]) for gradient in gradients]
 
 
@@ -72,10 +89,17 @@ def winograd(
     scratch = torch.zeros(_WINOGRAD_TILES, 6, 6, channels)
     for first in range(0, total, len(scratch)):
         count = min(len(scratch), total - first)
-        cpu_conv.to_tiles(source, first, scratch[:count].numpy())
+        _launch(cpu_conv.to_tiles, source, first, scratch[:count].numpy())
         tiles = scratch[: math.ceil(count / 16) * 16]  # each new length costs `multiply` a set-up
         products = _array(multiply(tiles.flatten(1)).reshape(len(tiles), 6, 6, -1))[:count]
-        cpu_conv.from_tiles(products, first, _array(bias), 0.0 if relu else -np.inf, out.numpy())
+        _launch(
+            cpu_conv.from_tiles,
+            products,
+            first,
+            _array(bias),
+            0.0 if relu else -np.inf,
+            out.numpy(),
+        )
     return out
 
 
@@ -86,5 +110,13 @@ def depthwise_backward(
     maps, above = _array(x.permute(0, 2, 3, 1)), _array(upstream.permute(0, 2, 3, 1))
     filters = _array(weight[:, 0].permute(1, 2, 0))
     of_maps, of_filters = torch.empty(maps.shape), torch.empty(len(x), *filters.shape)
-    cpu_conv.depthwise_backward(maps, filters, above, stride, of_maps.numpy(), of_filters.numpy())
+    _launch(
+        cpu_conv.depthwise_backward,
+        maps,
+        filters,
+        above,
+        stride,
+        of_maps.numpy(),
+        of_filters.numpy(),
+    )
     return of_maps.permute(0, 3, 1, 2), of_filters.sum(0).permute(2, 0, 1)[:, None]

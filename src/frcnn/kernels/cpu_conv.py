@@ -6,7 +6,9 @@ Maps are [B, H, W, C].
 """
 
 import numpy as np
-from numba import njit, prange
+from numba import prange
+
+from frcnn.jit import jit, kernel
 
 _2, _4, _5, _8 = np.float32(2), np.float32(4), np.float32(5), np.float32(8)
 
@@ -16,7 +18,7 @@ WINOGRAD_FILTER = (
 """G, which takes a 3×3 filter g to its 6×6 form G g Gᵀ."""
 
 
-@njit(cache=True, fastmath={"contract"})
+@jit(fastmath={"contract"})
 def _spread(d: np.ndarray, out: np.ndarray) -> None:
     """out = Bᵀ d, for six rows of channels."""
     d0, d1, d2, d3, d4, d5 = d[0], d[1], d[2], d[3], d[4], d[5]
@@ -33,7 +35,7 @@ def _spread(d: np.ndarray, out: np.ndarray) -> None:
         o5[c] = _4 * d1[c] - _5 * d3[c] + d5[c]
 
 
-@njit(cache=True, fastmath={"contract"})
+@jit(fastmath={"contract"})
 def _collect(m: np.ndarray, out: np.ndarray) -> None:
     """out = Aᵀ m, from six rows of channels to four."""
     m0, m1, m2, m3, m4, m5 = m[0], m[1], m[2], m[3], m[4], m[5]
@@ -46,14 +48,14 @@ def _collect(m: np.ndarray, out: np.ndarray) -> None:
         o1[c], o3[c] = near + _2 * far, near + _8 * far + m5[c]
 
 
-@njit(cache=True, inline="always")
+@jit(inline="always")
 def _corner(tile: int, height: int, width: int) -> tuple[int, int, int]:
     """The image, top row and left column of a 4×4 output tile."""
     across, down = (width + 3) // 4, (height + 3) // 4
     return tile // (across * down), tile // across % down * 4, tile % across * 4
 
 
-@njit(cache=True, parallel=True, nogil=True)
+@kernel()
 def to_tiles(maps: np.ndarray, first: int, tiles: np.ndarray) -> None:
     """Transform the zero-padded 6×6 input tiles from number `first` into `tiles` [T, 6, 6, C]."""
     _, height, width, channels = maps.shape
@@ -76,7 +78,7 @@ def to_tiles(maps: np.ndarray, first: int, tiles: np.ndarray) -> None:
             _spread(half[i], tiles[t, i])
 
 
-@njit(cache=True, parallel=True, nogil=True)
+@kernel()
 def from_tiles(
     tiles: np.ndarray, first: int, bias: np.ndarray, floor: float, maps: np.ndarray
 ) -> None:
@@ -96,7 +98,7 @@ def from_tiles(
                     cell[c] = max(source[c] + bias[c], lowest)
 
 
-@njit(cache=True, parallel=True, nogil=True, fastmath={"contract"})
+@kernel(fastmath={"contract"})
 def depthwise_backward(
     maps: np.ndarray,
     filters: np.ndarray,

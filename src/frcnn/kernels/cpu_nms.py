@@ -1,12 +1,14 @@
 """Greedy non-maximum suppression in Numba."""
 
 import numpy as np
-from numba import njit, prange
+from numba import prange
+
+from frcnn.jit import jit, kernel
 
 _BLOCK = 64
 
 
-@njit(cache=True, error_model="numpy", inline="always")
+@jit(error_model="numpy", inline="always")
 def _is_suppressed(box: np.ndarray, kept: np.ndarray, count: int, threshold: float) -> bool:
     x1, y1, x2, y2 = box[0], box[1], box[2], box[3]
     area = (x2 - x1) * (y2 - y1)
@@ -24,7 +26,7 @@ def _is_suppressed(box: np.ndarray, kept: np.ndarray, count: int, threshold: flo
     return False
 
 
-@njit(cache=True, error_model="numpy", nogil=True)
+@jit(error_model="numpy")
 def _suppress(boxes: np.ndarray, scores: np.ndarray, threshold: float, out: np.ndarray) -> None:
     candidates = np.flatnonzero(scores > -np.inf)
     order = candidates[np.argsort(-scores[candidates], kind="mergesort")]
@@ -43,7 +45,7 @@ def _suppress(boxes: np.ndarray, scores: np.ndarray, threshold: float, out: np.n
             break
 
 
-@njit(cache=True, parallel=True, nogil=True)
+@kernel()
 def nms(boxes: np.ndarray, scores: np.ndarray, threshold: float, out: np.ndarray) -> None:
     """Write each list's survivors into `out` [L, limit], best first. Scores of -inf are absent."""
     for row in prange(len(boxes)):

@@ -5,12 +5,14 @@
 """
 
 import numpy as np
-from numba import njit, prange
+from numba import prange
+
+from frcnn.jit import jit, kernel
 
 _CHANNEL_BLOCK = 128
 
 
-@njit(cache=True, error_model="numpy")
+@jit(error_model="numpy")
 def _taps(start: float, end: float, bins: int, samples: int, size: int) -> tuple[np.ndarray, ...]:
     """Along one axis: each bin's number of distinct cells, the cells, and their weights."""
     counts = np.zeros(bins, np.int64)
@@ -37,7 +39,7 @@ def _taps(start: float, end: float, bins: int, samples: int, size: int) -> tuple
     return counts, cells, weights
 
 
-@njit(cache=True, error_model="numpy")
+@jit(error_model="numpy")
 def _spans(start: float, end: float, bins: int, size: int) -> np.ndarray:
     """Along one axis: each bin's first cell and the one past its last, quantised as in Caffe."""
     first = int(start + np.copysign(0.5, start))
@@ -49,7 +51,7 @@ def _spans(start: float, end: float, bins: int, size: int) -> np.ndarray:
     return spans
 
 
-@njit(cache=True, fastmath={"contract"})
+@jit(fastmath={"contract"})
 def _align(
     image: np.ndarray, box: np.ndarray, grid: np.ndarray, samples: int, channels: slice, back: bool
 ) -> None:
@@ -71,7 +73,7 @@ def _align(
                             pooled[c] += weight * cell[c]
 
 
-@njit(cache=True)
+@jit()
 def _max_pool(image: np.ndarray, box: np.ndarray, grid: np.ndarray) -> None:
     ys = _spans(box[1], box[3], grid.shape[0], image.shape[0])
     xs = _spans(box[0], box[2], grid.shape[1], image.shape[1])
@@ -87,7 +89,7 @@ def _max_pool(image: np.ndarray, box: np.ndarray, grid: np.ndarray) -> None:
                         pooled[c] = max(pooled[c], cell[c])
 
 
-@njit(cache=True)
+@jit()
 def _max_unpool(
     image: np.ndarray, box: np.ndarray, grid: np.ndarray, gradient: np.ndarray, channels: slice
 ) -> None:
@@ -114,7 +116,7 @@ def _max_unpool(
                     cells[place[c], c] += pooled[c]
 
 
-@njit(cache=True, parallel=True, nogil=True)
+@kernel()
 def forward(
     features: np.ndarray, boxes: np.ndarray, chosen: np.ndarray, pooled: np.ndarray, samples: int
 ) -> None:
@@ -128,7 +130,7 @@ def forward(
             _max_pool(features[b], boxes[b, n], pooled[b, n])
 
 
-@njit(cache=True, parallel=True, nogil=True)
+@kernel()
 def backward(
     features: np.ndarray,
     boxes: np.ndarray,

@@ -6,6 +6,8 @@ from torch import Tensor
 
 from frcnn.kernels import gpu_nms, gpu_roi
 
+_NMS_TILE = 64  # a tile of 128 spills registers
+
 
 def nms(boxes: Tensor, scores: Tensor, threshold: float, limit: int) -> Tensor:
     lists, length = scores.shape
@@ -15,7 +17,9 @@ def nms(boxes: Tensor, scores: Tensor, threshold: float, limit: int) -> Tensor:
     counts = present.sum(1, dtype=torch.int32)
     kept = torch.full((lists, limit), -1, dtype=torch.int32, device=boxes.device)
     with torch.cuda.device_of(boxes):
-        gpu_nms.nms[(lists,)](ranked, counts, kept, length, limit, threshold, TILE=128, num_warps=8)
+        gpu_nms.nms[(lists,)](
+            ranked, counts, kept, length, limit, threshold, TILE=_NMS_TILE, num_warps=8
+        )
     return order.gather(1, kept.clamp(min=0).long()).where(kept >= 0, -1)
 
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from frcnn.ops.dispatch import is_eager_cpu, kernels_for
+from frcnn.ops.dispatch import cpu_kernels, is_eager_cpu
 
 
 class _Depthwise(torch.autograd.Function):
@@ -21,7 +21,7 @@ class _Depthwise(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         x, weight = ctx.saved_tensors
-        of_x, of_weight = kernels_for(x).depthwise_backward(x, weight, upstream, ctx.stride)
+        of_x, of_weight = cpu_kernels().depthwise_backward(x, weight, upstream, ctx.stride)
         return of_x, of_weight, upstream.sum((0, 2, 3)) if ctx.needs_input_grad[2] else None, None
 
 

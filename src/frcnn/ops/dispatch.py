@@ -1,21 +1,43 @@
 """Choosing the kernels for a device. They are imported on first use."""
 
+from collections.abc import Callable
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
 from types import ModuleType
+from typing import TypeVar
 
 import torch
 from torch import Tensor
 
+from frcnn.fallback import Accelerator
+
+T = TypeVar("T")
+
+TRITON = Accelerator("Triton", "NMS and pooling run on the CPU")
+
 
 @cache
-def has_gpu_kernels(device: torch.device) -> bool:
+def _has_triton(device: torch.device) -> bool:
     return device.type == "cuda" and find_spec("triton") is not None
 
 
-def kernels_for(tensor: Tensor) -> ModuleType:
-    return import_module(f"frcnn.kernels.{'gpu' if has_gpu_kernels(tensor.device) else 'cpu'}")
+def has_gpu_kernels(device: torch.device) -> bool:
+    """Whether a step stays on `device`, as recording or compiling it requires."""
+    return _has_triton(device) and not TRITON.failure
+
+
+def cpu_kernels() -> ModuleType:
+    return import_module("frcnn.kernels.cpu")
+
+
+def with_kernels(device: torch.device, call: Callable[[ModuleType], T]) -> T:
+    """`call` on Triton's kernels, which need a C compiler as they run, or else on the CPU's."""
+    if not has_gpu_kernels(device):
+        return call(cpu_kernels())
+    return TRITON.attempt(
+        lambda: call(import_module("frcnn.kernels.gpu")), lambda: call(cpu_kernels())
+    )
 
 
 def used_length(valid: Tensor) -> int:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from frcnn.config import HeadConfig
 from frcnn.ops.boxes import iou, take
-from frcnn.ops.dispatch import is_eager_cpu, kernels_for, used_length
+from frcnn.ops.dispatch import is_eager_cpu, used_length, with_kernels
 from frcnn.padded import PaddedBoxes
 
 
@@ -20,7 +20,7 @@ def nms(boxes: Tensor, scores: Tensor, threshold: float, limit: int) -> Tensor:
 
     A score of -inf marks an absent box. Equal scores keep their order.
     """
-    return kernels_for(boxes).nms(boxes, scores, threshold, limit)
+    return with_kernels(boxes.device, lambda kernels: kernels.nms(boxes, scores, threshold, limit))
 
 
 @nms.register_fake

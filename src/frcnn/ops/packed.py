@@ -6,11 +6,18 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from frcnn.ops.dispatch import kernels_for
+from frcnn.fallback import Accelerator
+from frcnn.ops.dispatch import cpu_kernels
+
+ONEDNN = Accelerator("Packing weights for oneDNN", "torch's plain layers run")
 
 _WINOGRAD_MIN_CHANNELS = 64
 _WINOGRAD_MIN_CELLS = 400
 _LONGEST_SUM = 2048
+
+
+def can_pack(dtype: torch.dtype) -> bool:
+    return torch.backends.mkldnn.is_available() and dtype == torch.float32
 
 
 class _Kernel:
@@ -67,13 +74,13 @@ class PackedConv(nn.Module):
 
     @cached_property
     def _winograd(self) -> _Products:
-        return _Products(kernels_for(self._bias).winograd_filters(self._direct.weight.to_dense()))
+        return _Products(cpu_kernels().winograd_filters(self._direct.weight.to_dense()))
 
     def forward(self, x: Tensor) -> Tensor:
         if not self._suits_winograd or x.numel() < _WINOGRAD_MIN_CELLS * x.shape[1]:
             return self._direct(x)
         relu = self._direct.activation == "relu"
-        out = kernels_for(x).winograd(x.permute(0, 2, 3, 1), self._winograd, self._bias, relu)
+        out = cpu_kernels().winograd(x.permute(0, 2, 3, 1), self._winograd, self._bias, relu)
         return out.permute(0, 3, 1, 2)
 
 

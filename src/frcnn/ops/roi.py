@@ -12,7 +12,7 @@ from torch import Tensor
 
 from frcnn.config import HeadConfig
 from frcnn.ops.boxes import area
-from frcnn.ops.dispatch import kernels_for
+from frcnn.ops.dispatch import with_kernels
 
 
 @torch.library.custom_op("frcnn::pool", mutates_args=())
@@ -24,14 +24,18 @@ def pool(
     A bin averages `samples`² bilinear samples or, with 0, takes the maximum of whole cells.
     A level of -1 gives zeros.
     """
-    return kernels_for(boxes).pool(maps, boxes, levels, rows, columns, samples)
+    return with_kernels(
+        boxes.device, lambda kernels: kernels.pool(maps, boxes, levels, rows, columns, samples)
+    )
 
 
 @torch.library.custom_op("frcnn::unpool", mutates_args=())
 def _unpool(
     maps: list[Tensor], boxes: Tensor, levels: Tensor, upstream: Tensor, samples: int
 ) -> list[Tensor]:
-    return kernels_for(boxes).unpool(maps, boxes, levels, upstream, samples)
+    return with_kernels(
+        boxes.device, lambda kernels: kernels.unpool(maps, boxes, levels, upstream, samples)
+    )
 
 
 @pool.register_fake

@@ -4,7 +4,8 @@ Images are planar, [C, H, W] float32 from 0 to 255.
 """
 
 import numpy as np
-from numba import njit
+
+from frcnn.jit import jit
 
 COLOUR_BINS = 25
 TEXTURE_BINS = 10
@@ -18,7 +19,7 @@ _GAUSSIAN = np.exp(-0.5 * (np.arange(-2, 3) / 0.8) ** 2)
 _GAUSSIAN = (_GAUSSIAN / _GAUSSIAN.sum()).astype(np.float32)
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@jit(error_model="numpy")
 def _hsv(rgb: np.ndarray) -> np.ndarray:
     out = np.empty(rgb.shape, np.float32)
     for i in range(rgb.shape[1]):
@@ -33,7 +34,7 @@ def _hsv(rgb: np.ndarray) -> np.ndarray:
     return out
 
 
-@njit(cache=True, nogil=True)
+@jit()
 def _lab(rgb: np.ndarray) -> np.ndarray:
     out = np.empty(rgb.shape, np.float32)
     for i in range(rgb.shape[1]):
@@ -61,7 +62,7 @@ def convert(rgb: np.ndarray, space: str) -> np.ndarray:
     return out.reshape(-1, *rgb.shape[:2])
 
 
-@njit(cache=True, nogil=True)
+@jit()
 def smooth(image: np.ndarray) -> np.ndarray:
     """A Gaussian blur with σ = 0.8, which repeats the edges."""
     channels, height, width = image.shape
@@ -84,7 +85,7 @@ def smooth(image: np.ndarray) -> np.ndarray:
     return out
 
 
-@njit(cache=True, nogil=True)
+@jit()
 def pixel_bins(image: np.ndarray, smoothed: np.ndarray) -> np.ndarray:
     """[C, H × W, 1 + DIRECTIONS]: the colour bin, then each direction's signed derivative bin.
 

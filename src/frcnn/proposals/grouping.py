@@ -6,8 +6,8 @@ R segments give 2R - 1 regions, numbered in the order they appear.
 import heapq
 
 import numpy as np
-from numba import njit
 
+from frcnn.jit import jit
 from frcnn.proposals.colour import COLOUR_BINS, DIRECTIONS, TEXTURE_BINS
 from frcnn.proposals.segmentation import root
 
@@ -15,7 +15,7 @@ Regions = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 """Sizes, boxes, colour histograms, texture histograms, and the [R, R] table of who touches whom."""
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@jit(error_model="numpy")
 def describe(labels: np.ndarray, bins: np.ndarray) -> Regions:
     """The segments of `labels` [H, W], with room for the regions that merging will add."""
     height, width = labels.shape
@@ -63,7 +63,7 @@ def describe(labels: np.ndarray, bins: np.ndarray) -> Regions:
     return sizes, boxes, colour.reshape(total, -1), texture.reshape(total, -1), touching
 
 
-@njit(cache=True, fastmath=True, inline="always")
+@jit(fastmath=True, inline="always")
 def _intersection(histograms: np.ndarray, a: int, b: int) -> float:
     shared = np.float32(0)
     for i in range(histograms.shape[1]):
@@ -71,7 +71,7 @@ def _intersection(histograms: np.ndarray, a: int, b: int) -> float:
     return float(shared)
 
 
-@njit(cache=True, fastmath=True)
+@jit(fastmath=True)
 def similarity(regions: Regions, a: int, b: int, terms: np.ndarray, pixels: float) -> float:
     """The sum of the chosen `terms`: colour, texture, size and fill."""
     sizes, boxes, colour, texture, _ = regions
@@ -86,7 +86,7 @@ def similarity(regions: Regions, a: int, b: int, terms: np.ndarray, pixels: floa
     )
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@jit(error_model="numpy")
 def group(regions: Regions, terms: np.ndarray) -> np.ndarray:
     """Every region's box [2R - 1, 4]. Only the rows that `describe` left free are written to."""
     sizes, boxes, colour, texture, touching = regions

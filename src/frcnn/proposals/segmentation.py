@@ -1,12 +1,13 @@
 """Felzenszwalb and Huttenlocher's graph segmentation, on a four-connected grid."""
 
 import numpy as np
-from numba import njit
+
+from frcnn.jit import jit
 
 _STEPS = 16  # weights are rounded to sixteenths, so that counting can sort them
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@jit(fastmath=True)
 def sorted_edges(image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The edges of `image` [C, H, W] from lightest to heaviest, and their weights.
 
@@ -43,7 +44,7 @@ def sorted_edges(image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return edges[:count], weights[:count]
 
 
-@njit(cache=True, inline="always")
+@jit(inline="always")
 def root(parent: np.ndarray, node: int) -> int:
     """The set that `node` belongs to. Paths halve on the way."""
     while parent[node] != node:
@@ -52,7 +53,7 @@ def root(parent: np.ndarray, node: int) -> int:
     return node
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@jit(error_model="numpy")
 def segment(
     edges: np.ndarray, weights: np.ndarray, height: int, width: int, k: float, min_size: int
 ) -> np.ndarray:

@@ -1,22 +1,29 @@
-"""One stage's model as it learns: its steps, its weight average and its saved state."""
+"""One stage's model as it learns: its steps, its EMA and its saved state."""
 
-import copy
+import math
 from collections.abc import Mapping
 from functools import partial
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_leaves, tree_map_only
 
-from frcnn.accelerate.device import training_dtype
-from frcnn.accelerate.graphs import Function, Replayed
-from frcnn.config import Recipe
+from frcnn.accelerate.device import using
+from frcnn.accelerate.folding import light_copy
+from frcnn.accelerate.graphs import Function, Replayed, compiled
+from frcnn.accelerate.precision import autocast, half_precision, resolve_precision
+from frcnn.config import Precision, Recipe
+from frcnn.fallback import is_out_of_memory
 from frcnn.models.rcnn import RCNN
 from frcnn.padded import Batch
-from frcnn.training.optimiser import Optimiser
+from frcnn.progress import console
+from frcnn.training.optimiser import LOG_SCALE, Optimiser
 from frcnn.training.stages import Stage, freeze
 
 # An estimate: compiling a shape takes minutes, and saves a millisecond or two an image.
 _IMAGES_WORTH_COMPILING = 100_000
+
+Losses = dict[str, Tensor]
 
 
 class Learner:
@@ -31,36 +38,78 @@ class Learner:
     ) -> None:
         freeze(model, stage, recipe.frozen_stride)
         self.model, self.stage, self.device = model.to(device).train(), stage, device
-        self.result = copy.deepcopy(model) if recipe.average else model
-        """The weights to validate and save: the moving average, if the recipe keeps one."""
-        self.optimiser = Optimiser(model, recipe)
+        frozen = {id(p): p for p in model.parameters() if not p.requires_grad}
+        self.result = light_copy(model, frozen) if recipe.average else model
+        """The weights to validate and save: the EMA, if the recipe keeps one."""
+        self._precision = resolve_precision(recipe.precision, device, training=True)
+        self._half = half_precision(self._precision)
+        self.optimiser = Optimiser(model, recipe, scaled=self._precision == "float16")
         self._weights = list(self.optimiser.weights.values())
-        self._averages = [self.result.get_parameter(name) for name in self.optimiser.weights]
-        self._dtype = training_dtype(device)
-        compiled, after = None, 0 if compile else _IMAGES_WORTH_COMPILING
-        if device.type == "cuda":
-            compiled = partial(self._learn, torch.compile(self.losses, dynamic=False))
-        self.learn = Replayed(partial(self._learn, self.losses), device, compiled, after)
-        """Add a batch's gradients to those waiting for `update`, and return its losses."""
+        self._ema = [self.result.get_parameter(name) for name in self.optimiser.weights]
+        self._compile_after = 0 if compile else _IMAGES_WORTH_COMPILING
+        self._steps: dict[Precision, Replayed] = {}
+        self._most_images = math.inf
 
-    def losses(self, model: RCNN, batch: Batch) -> dict[str, Tensor]:
-        with torch.autocast("cuda", self._dtype, self._dtype is not None, cache_enabled=False):
-            return model.losses(batch, rpn=self.stage.rpn, head=self.stage.head)
+    @property
+    def precision(self) -> Precision:
+        """The type that the dense layers run in."""
+        return "float32" if self._half.failure else self._precision
 
-    def _learn(self, losses_of: Function, batch: Batch) -> dict[str, Tensor]:
-        losses = losses_of(self.model, batch)
-        total = torch.stack(list(losses.values())).sum()
-        gradients = torch.autograd.grad(total, self._weights, materialize_grads=True)
-        torch._foreach_add_(self.optimiser.gradients, gradients)
-        return {name: loss.detach() for name, loss in losses.items()}
+    def losses(self, model: RCNN, batch: Batch) -> Losses:
+        return _losses(self.stage, self.precision, model, batch)
+
+    def learn(self, batch: Batch) -> Losses:
+        """Add a batch's gradients to those waiting for `update`, and return its losses.
+
+        A batch too large for the memory goes in parts, whose gradients add up to its own.
+        """
+        with using(self.device):
+            return self._learn(batch, 1.0)
+
+    def _learn(self, batch: Batch, share: float) -> Losses:
+        images = max(len(leaf) for leaf in tree_leaves(batch) if isinstance(leaf, Tensor))
+        if images <= self._most_images:
+            exact = partial(self._step, "float32", batch, share)
+            try:
+                if self._precision == "float32":
+                    return exact()
+                return self._half.attempt(partial(self._step, self._precision, batch, share), exact)
+            except (RuntimeError, MemoryError) as error:
+                if images == 1 or not is_out_of_memory(error):
+                    raise
+            self._most_images = math.ceil(images / 2)
+            console.print(f"Memory ran out, so a batch now goes in parts of {self._most_images}.")
+        portion = math.ceil(images / 2) / images
+        first = self._learn(tree_map_only(Tensor, partial(_half, 0), batch), share * portion)
+        second = self._learn(tree_map_only(Tensor, partial(_half, 1), batch), share * (1 - portion))
+        return {name: loss + second[name] for name, loss in first.items()}
+
+    def _step(self, precision: Precision, batch: Batch, share: float) -> Losses:
+        if precision not in self._steps:
+            # These refer to the learner's parts and not to it, so that its graphs go when it does.
+            forward = partial(_losses, self.stage, precision, self.model)
+            backward = partial(_backward, self.optimiser)
+            step = Replayed(
+                partial(backward, forward),
+                self.device,
+                lambda: partial(backward, compiled(forward)),
+                self._compile_after,
+            )
+            self._steps = {precision: step}
+        losses = self._steps[precision](batch, share)
+        if precision == "float16" and not sum(losses.values()).isfinite():
+            self.optimiser.discard()
+            raise OverflowError("its losses were not finite")
+        return losses
 
     @torch.no_grad()
     def update(self, progress: float, batches: int, updates: int) -> Tensor:
         """Step on the waiting gradients, `updates` steps into the stage. Returns their norm."""
-        norm = self.optimiser.update(progress, batches)
-        if self.result is not self.model:
-            # This weight makes it an average over about the last tenth of the run so far.
-            torch._foreach_lerp_(self._averages, self._weights, 9 / (10 + updates))  # type: ignore[arg-type]
+        with using(self.device):
+            norm = self.optimiser.update(progress, batches)
+            if self.result is not self.model:
+                # This weight makes it an average over about the last tenth of the run so far.
+                torch._foreach_lerp_(self._ema, self._weights, 9 / (10 + updates))  # type: ignore[arg-type]
         return norm
 
     def state(self) -> dict[str, Tensor]:
@@ -71,4 +120,25 @@ class Learner:
     @torch.no_grad()
     def restore(self, saved: Mapping[str, Tensor]) -> None:
         for name, tensor in self.state().items():
-            tensor.copy_(saved[name])
+            if name != LOG_SCALE or name in saved:  # a run in another precision has no loss scale
+                tensor.copy_(saved[name])
+
+
+def _losses(stage: Stage, precision: Precision, model: RCNN, batch: Batch) -> Losses:
+    with autocast(batch.images.device, precision):
+        return model.losses(batch, rpn=stage.rpn, head=stage.head)
+
+
+@torch.enable_grad()
+def _backward(optimiser: Optimiser, forward: Function, batch: Batch, share: float) -> Losses:
+    """Gradients are added last and at once, so that a step that fails leaves none behind."""
+    losses = forward(batch)
+    total = torch.stack(list(losses.values())).sum() * share * optimiser.loss_scale
+    gradients = torch.autograd.grad(total, list(optimiser.weights.values()), materialize_grads=True)
+    torch._foreach_add_(optimiser.gradients, gradients)
+    return {name: loss.detach() * share for name, loss in losses.items()}
+
+
+def _half(which: int, rows: Tensor) -> Tensor:
+    """A branch's batch may be the smaller. Once it is one image, both halves take that."""
+    return rows.tensor_split(2)[which] if len(rows) > 1 else rows

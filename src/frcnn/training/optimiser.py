@@ -8,6 +8,13 @@ from torch import Tensor, nn
 from frcnn.accelerate.distributed import add_across, ranks
 from frcnn.config import Recipe
 
+LOG_SCALE = "log_scale"
+
+_TRUNK_RATE = 0.1
+_HIGHEST_LOG_SCALE = 16.0
+_STEPS_TO_DOUBLE = 1000
+_FUSED_SKIPPING = "cpu", "cuda"  # Apple's fused optimisers may ignore the scale and the skip
+
 
 def rate_factor(recipe: Recipe, progress: float) -> float:
     """The share of the peak rate that applies at `progress`, from 0 to 1."""
@@ -24,20 +31,23 @@ class Optimiser:
     gives a CUDA graph a fixed place to write to.
     """
 
-    def __init__(self, model: nn.Module, recipe: Recipe) -> None:
-        self.recipe = recipe
+    def __init__(self, model: nn.Module, recipe: Recipe, *, scaled: bool = False) -> None:
+        """If `scaled`, losses come multiplied by `loss_scale`, so that float16 keeps them."""
+        self.recipe, self._scaled = recipe, scaled
         self.weights = {name: p for name, p in model.named_parameters() if p.requires_grad}
         sizes = [weight.numel() for weight in self.weights.values()]
         self._flat = torch.zeros(sum(sizes), device=next(model.parameters()).device)
         self._factor = torch.zeros((), dtype=torch.float64)
+        self._log_scale = self._flat.new_tensor(_HIGHEST_LOG_SCALE * scaled)
         self.gradients: list[Tensor] = []
+        rates = {"backbone.": recipe.backbone_rate, "trunk.backbone.": _TRUNK_RATE}
         groups: dict[tuple[float, float], list[Tensor]] = {}
         for (name, weight), piece in zip(
             self.weights.items(), self._flat.split(sizes), strict=True
         ):
             weight.grad = piece.as_strided(weight.shape, weight.stride())
             self.gradients.append(weight.grad)
-            rate = recipe.backbone_rate if name.startswith("backbone.") else 1
+            rate = next((rate for part, rate in rates.items() if name.startswith(part)), 1)
             rate *= recipe.bias_rate if name.endswith("bias") else 1
             decay = recipe.weight_decay if weight.ndim > 1 or recipe.decay_biases else 0
             groups.setdefault((rate * recipe.learning_rate, decay), []).append(weight)
@@ -59,9 +69,14 @@ class Optimiser:
             self._inner.state[weight] = {slot: torch.zeros_like(weight) for slot in slots}
             self._inner.state[weight]["step"] = self._flat.new_zeros(())
 
+    @property
+    def loss_scale(self) -> Tensor:
+        return self._log_scale.floor().exp2()
+
     def state(self) -> dict[str, Tensor]:
         """The live tensors that make up its state. Copying into them restores it."""
-        return {"rate": self._factor} | {
+        own = {"rate": self._factor} | ({LOG_SCALE: self._log_scale} if self._scaled else {})
+        return own | {
             f"{slot}/{name}": tensor
             for name, weight in self.weights.items()
             for slot, tensor in self._inner.state[weight].items()
@@ -79,11 +94,31 @@ class Optimiser:
             group["lr"] = group["peak"] * factor
 
         add_across(self._flat)
+        if self._scaled:
+            self._flat /= self.loss_scale
         count = batches * ranks()
         norm = torch.dot(self._flat, self._flat).sqrt() / count
-        # Fused optimisers divide by the one and skip on the other, without waiting for the device.
-        scale = count * (norm / self.recipe.clip_norm).clamp(min=1)
-        vars(self._inner).update(grad_scale=scale, found_inf=(~norm.isfinite()).float())
-        self._inner.step()
+        finite = norm.isfinite()
+        self._step(count * (norm / self.recipe.clip_norm).clamp(min=1), finite)
+        self.discard()
+        return self._adjust_scale(norm, finite) if self._scaled else norm
+
+    def discard(self) -> None:
+        """Forget the waiting gradients."""
         self._flat.zero_()
-        return norm
+
+    def _step(self, divisor: Tensor, finite: Tensor) -> None:
+        if self._flat.device.type in _FUSED_SKIPPING:
+            # Fused optimisers divide by the one and skip on the other, without a wait.
+            vars(self._inner).update(grad_scale=divisor, found_inf=(~finite).float())
+            self._inner.step()
+        elif finite:
+            self._flat /= divisor
+            self._inner.step()
+
+    def _adjust_scale(self, norm: Tensor, finite: Tensor) -> Tensor:
+        """Halve the scale after an overflow, which is no bad step, and let it creep back up."""
+        overflowed = ~finite & (self._log_scale >= 1)
+        self._log_scale += torch.where(overflowed, -1.0, 1 / _STEPS_TO_DOUBLE)
+        self._log_scale.clamp_(max=_HIGHEST_LOG_SCALE)
+        return norm.where(~overflowed, 0.0)

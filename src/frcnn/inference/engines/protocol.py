@@ -1,7 +1,7 @@
 """What stands between a Detector and the network, whichever library runs it."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,6 +30,13 @@ class Engine(Protocol):
     classes: tuple[str, ...]
     held_out: HeldOut | None
     batch_size: int
+    """How many images it can work on at once."""
 
     def run(self, inputs: Sequence[Input], min_score: float) -> list[Output]:
-        """Detect in a batch of inputs that have the same padded size."""
+        """Detect in any inputs. No image's result depends on another's."""
+
+
+@runtime_checkable
+class Adjustable(Protocol):
+    def with_limits(self, config: Config) -> Engine | None:
+        """The same network with the proposal and detection limits of `config`, if it may."""

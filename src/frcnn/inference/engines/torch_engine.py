@@ -1,22 +1,33 @@
 """Running a model in torch."""
 
-from collections.abc import Sequence
-from functools import cached_property
-from typing import Any
+import copy
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from frcnn.accelerate.device import choose_device
-from frcnn.accelerate.folding import folded, packed
-from frcnn.accelerate.graphs import Replayed
+from frcnn.accelerate.device import choose_device, using
+from frcnn.accelerate.lanes import in_lanes
+from frcnn.accelerate.network import FastNetwork
+from frcnn.accelerate.precision import half_precision, resolve_precision
+from frcnn.config import Config, Precision
+from frcnn.errors import FrcnnError
+from frcnn.fallback import is_out_of_memory
 from frcnn.inference.engines.protocol import Input, Output
 from frcnn.models.rcnn import RCNN
+from frcnn.ops.packed import ONEDNN, can_pack
 from frcnn.padded import PaddedBoxes, stack_padded
+from frcnn.progress import console
 
 # An estimate: compiling a shape takes about half a minute, and saves about a millisecond an image.
 _IMAGES_WORTH_COMPILING = 30_000
+_GPU_BATCH = 8
+_MOST_LANES = 4  # more would wait for the interpreter lock
+_LANE_PIXELS = 640 * 640  # larger images keep all the cores busy, and take much memory each
 
 
 class TorchEngine:
@@ -25,49 +36,65 @@ class TorchEngine:
         model: RCNN,
         device: str | torch.device | None = None,
         *,
-        half: bool = True,
+        precision: Precision = "auto",
         compile: bool | None = None,
+        graphs: bool = True,
     ) -> None:
         self.model, self.config, self.classes = model, model.config, model.classes
         self.held_out = model.held_out
         self.device = choose_device(device)
+        self._options = {"precision": precision, "compile": compile, "graphs": graphs}
         self._on_gpu = self.device.type == "cuda"
-        self._half, self._compile = half and self._on_gpu, compile
-        self.batch_size = 8 if self._on_gpu else 1
+        exact = precision == "auto" and not self._on_gpu and _is_imported(self.config)
+        self._precision = resolve_precision("float32" if exact else precision, self.device)
+        self._half = half_precision(self._precision)
+        self._network: FastNetwork | None = None
+        self._built_from: object = None
+        self._weights = [
+            t for t in model.state_dict(keep_vars=True).values() if not t.is_inference()
+        ]
+        self.batch_size = _GPU_BATCH if self._on_gpu else 1
+        if self.device.type == "cpu":
+            self.batch_size = min(torch.get_num_threads(), _MOST_LANES)
 
-    @cached_property
-    def network(self) -> RCNN:
-        """The model in its fastest form."""
-        fixed = folded(self.model, self.device, torch.float16 if self._half else torch.float32)
-        return packed(fixed) if self.device.type == "cpu" else fixed
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial(TorchEngine, **self._options), (self.model, self.device)  # type: ignore[arg-type]
 
-    @cached_property
-    def _detect(self) -> Replayed:
-        network = self.network
+    @property
+    def precision(self) -> Precision:
+        """The type that the dense layers run in."""
+        return "float32" if self._half.failure else self._precision
 
-        def detect(*arguments: Any) -> PaddedBoxes:
-            with torch.autocast("cuda", torch.float16, self._half, cache_enabled=False):
-                return network(*arguments)
-
-        if not self._on_gpu or self._compile is False:
-            return Replayed(detect, self.device)
-        after = 0 if self._compile else _IMAGES_WORTH_COMPILING
-        return Replayed(detect, self.device, torch.compile(detect, dynamic=False), after)
-
-    @torch.inference_mode()
     def run(self, inputs: Sequence[Input], min_score: float) -> list[Output]:
-        given = [item.proposals for item in inputs if item.proposals is not None]
-        proposals = PaddedBoxes.unscored(*stack_padded(given)) if given else None
-        return _unpad(self._detect(*self.stack(inputs), torch.tensor(min_score), proposals))
+        with using(self.device):
+            while True:
+                try:
+                    return self._on_network(partial(self._detect_all, inputs, min_score))
+                except (RuntimeError, MemoryError) as error:
+                    if not is_out_of_memory(error):
+                        raise
+                    if self.batch_size == 1 or len(inputs) == 1:
+                        raise FrcnnError(
+                            f"One image does not fit in the memory of {self.device}. "
+                            "Free some, or use another device or a smaller model."
+                        ) from error
+                self.batch_size = min(self.batch_size, len(inputs)) // 2
+                console.print(f"Memory ran out, so images now go {self.batch_size} at a time.")
 
-    @torch.inference_mode()
     def propose(self, item: Input, top: tuple[int, int]) -> Output:
         """The RPN's proposals, scored by objectness."""
-        assert self.network.rpn is not None
-        images, sizes = (tensor.to(self.device) for tensor in self.stack([item]))
-        with torch.autocast("cuda", torch.float16, self._half):
-            found = self.network.rpn.propose(self.network.features(images, sizes), sizes, top)
-        return _unpad(found)[0]
+        with using(self.device):
+            return self._on_network(lambda net: _unpad(net.propose(*self.stack([item]), top)))[0]
+
+    def with_limits(self, config: Config) -> Self | None:
+        if _is_imported(self.config):
+            return None
+        other = object.__new__(type(self))
+        vars(other).update(vars(self), config=config, batch_size=1)
+        other._network = self._network and self._network.with_limits(config)
+        other.model = copy.copy(self.model)
+        other.model.config = config
+        return other
 
     def stack(self, inputs: Sequence[Input]) -> tuple[Tensor, Tensor]:
         """The network's images and sizes."""
@@ -86,6 +113,79 @@ class TorchEngine:
             else:
                 canvas.numpy()[:height, :width] = pixels
         return images, torch.tensor([item.size for item in inputs], dtype=torch.float32)
+
+    def _on_network(self, job: Callable[[FastNetwork], list[Output]]) -> list[Output]:
+        """`job` on the fastest form of the model that works here."""
+
+        def run(precision: Precision, pack: bool) -> list[Output]:
+            with torch.inference_mode():
+                return job(self._built(precision, pack))
+
+        def in_precision(precision: Precision) -> list[Output]:
+            if self.device.type != "cpu" or not can_pack(getattr(torch, precision)):
+                return run(precision, False)
+            return ONEDNN.attempt(partial(run, precision, True), partial(run, precision, False))
+
+        exact = partial(in_precision, "float32")
+        if self._precision == "float32":
+            return exact()
+        return self._half.attempt(partial(in_precision, self._precision), exact)
+
+    def _built(self, precision: Precision, pack: bool) -> FastNetwork:
+        # The versions show whether the program has changed `model`'s weights since.
+        wanted = precision, pack, sum(weight._version for weight in self._weights)
+        if self._network is None or self._built_from != wanted:
+            compile, graphs = self._options["compile"], bool(self._options["graphs"])
+            after = None if compile is False else 0 if compile else _IMAGES_WORTH_COMPILING
+            self._network = None  # its memory is needed first
+            self._network = FastNetwork(
+                self.model, self.device, precision, pack=pack, graphs=graphs, compile_after=after
+            )
+            self._built_from = wanted
+        return self._network
+
+    def _detect_all(
+        self, inputs: Sequence[Input], min_score: float, network: FastNetwork
+    ) -> list[Output]:
+        @torch.inference_mode()
+        def detect(indices: Sequence[int]) -> list[Output]:
+            batch = [inputs[index] for index in indices]
+            given = [item.proposals for item in batch if item.proposals is not None]
+            proposals = PaddedBoxes.unscored(*stack_padded(given)) if given else None
+            return _unpad(network.detect(*self.stack(batch), torch.tensor(min_score), proposals))
+
+        batches = list(self._batches(inputs))
+        lanes = min(self.batch_size, torch.get_num_threads(), len(inputs))
+        small = all(item.size[0] * item.size[1] <= _LANE_PIXELS for item in inputs)
+        # Lanes would share float16's one check for overflow.
+        spread = (
+            self.device.type == "cpu" and lanes > 1 and small and network.precision != "float16"
+        )
+        results = in_lanes(detect, batches, lanes) if spread else map(detect, batches)
+        outputs = {
+            index: output
+            for indices, result in zip(batches, results, strict=True)
+            for index, output in zip(indices, result, strict=True)
+        }
+        return [outputs[index] for index in range(len(inputs))]
+
+    def _batches(self, inputs: Sequence[Input]) -> Iterator[list[int]]:
+        """Only inputs of one padded size go together, so that no result depends on another."""
+        groups = defaultdict(list)
+        for index, item in enumerate(inputs):
+            groups[*map(self.config.input.padded, item.size), item.proposals is None].append(index)
+        largest = 1 if self.device.type == "cpu" else self.batch_size
+        for waiting in groups.values():
+            while waiting:
+                # Batch sizes are powers of two, so that a GPU sees few shapes.
+                size = 1 << (min(largest, len(waiting)).bit_length() - 1)
+                yield waiting[:size]
+                waiting = waiting[size:]
+
+
+def _is_imported(config: Config) -> bool:
+    """Whether it is torchvision's model as it came, whose outputs must stay torchvision's."""
+    return config.input.resize == "bilinear" and not config.class_min_scores
 
 
 def _unpad(found: PaddedBoxes) -> list[Output]:

@@ -6,9 +6,9 @@ Two boxes are one object if they agree within the part of the image that both wi
 from collections.abc import Sequence
 
 import numpy as np
-from numba import njit
 
 from frcnn.inference.engines.protocol import Output
+from frcnn.jit import jit
 from frcnn.metrics.overlap import overlaps
 
 _SAME_IOU = 0.5
@@ -35,7 +35,7 @@ def join(
     return Output(grown[kept].astype(np.float32), scores[kept], labels[kept])
 
 
-@njit(cache=True, nogil=True)
+@jit()
 def _join(
     boxes: np.ndarray,
     labels: np.ndarray,
@@ -67,7 +67,7 @@ def _join(
     return order[owners[order] == order]
 
 
-@njit(cache=True)
+@jit()
 def _grow(boxes: np.ndarray, frames: np.ndarray, cut: np.ndarray, own: int, piece: int) -> None:
     """Move each cut edge to the piece's, if the piece's window sees further that way."""
     for i in range(4):
@@ -77,7 +77,7 @@ def _grow(boxes: np.ndarray, frames: np.ndarray, cut: np.ndarray, own: int, piec
             cut[own, i] = cut[piece, i]
 
 
-@njit(cache=True)
+@jit()
 def _agree(boxes: np.ndarray, frames: np.ndarray, old: int, new: int) -> bool:
     a, b = boxes[old], boxes[new]
     if a[0] >= b[2] or b[0] >= a[2] or a[1] >= b[3] or b[1] >= a[3]:
