@@ -116,7 +116,7 @@ def test_the_cache_goes_by_content_and_settings(monkeypatch, tmp_path):
     np.testing.assert_array_equal(
         cache.cached_search(image.copy(), SearchConfig(count=5)), first[:5]
     )
-    assert len(list(cache.cache_folder().iterdir())) == 2
+    assert len(list(cache.cache_folder("proposals").iterdir())) == 2
 
 
 @pytest.mark.parametrize(
