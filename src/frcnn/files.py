@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import shutil
 from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from itertools import count
@@ -18,10 +19,18 @@ def cache_folder(name: str) -> Path:
 
 
 @contextmanager
+def _explained(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise FrcnnError(f"Cannot write {path}: {error.strerror or error}.") from error
+
+
+@contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:
     """Yield a scratch path with the same suffix, which becomes `path` if the block succeeds."""
     scratch = path.parent / f".{secrets.token_hex(8)}{path.suffix}"
-    try:
+    with _explained(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             yield scratch
@@ -30,8 +39,22 @@ def atomic_path(path: Path) -> Iterator[Path]:
             scratch.replace(path)
         finally:
             scratch.unlink(missing_ok=True)
-    except OSError as error:
-        raise FrcnnError(f"Cannot write {path}: {error.strerror or error}.") from error
+
+
+@contextmanager
+def atomic_folder(path: Path) -> Iterator[Path]:
+    """Yield a scratch folder, which fills the new or empty `path` if the block succeeds."""
+    check_new_folder(path)
+    exists = path.is_dir()  # it may be a mount or the working folder, so it is not replaced
+    scratch = (path if exists else path.parent) / f".{secrets.token_hex(8)}"
+    with _explained(path):
+        scratch.mkdir(parents=True)
+        try:
+            yield scratch
+            for part in list(scratch.iterdir()) if exists else [scratch]:
+                part.rename(path / part.relative_to(scratch))
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
 
 
 def write_text(path: Path, text: str) -> None:
@@ -56,3 +79,10 @@ def check_output(output: Path, overwrite: bool, *inputs: str | os.PathLike[str] 
             raise FrcnnError(f"{output} would change the input {source}. Write somewhere else.")
     if output.exists() and not overwrite:
         raise FrcnnError(f"{output} already exists. Choose another name, or pass --overwrite.")
+
+
+def check_new_folder(folder: Path, *inputs: str | os.PathLike[str] | None) -> None:
+    """Refuse a folder that holds anything, or that lies in an input."""
+    check_output(folder, True, *inputs)
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise FrcnnError(f"{folder} already exists and is not empty. Name a new folder.")

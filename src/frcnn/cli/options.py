@@ -13,6 +13,12 @@ _SHARED = {
         "help": "where the images are, if not with the labels",
     },
     "format": {"help": "voc, coco, yolo, labelme, cvat, label-studio or csv (default: recognised)"},
+    "to": {
+        "required": True,
+        "choices": ("voc", "coco", "yolo", "labelme", "cvat", "label-studio", "csv"),
+        "metavar": "FORMAT",
+        "help": "the format to write: %(choices)s",
+    },
     "val": {
         "type": Path,
         "action": "append",

@@ -10,7 +10,7 @@ import numpy as np
 
 from frcnn.data.boxes import clean_objects
 from frcnn.data.finder import ImageFinder
-from frcnn.data.formats import read_labels
+from frcnn.data.formats.registry import read_labels
 from frcnn.data.images import Found, as_stated, inspect_images, states_size
 from frcnn.data.labels import Labels, Problem
 from frcnn.data.sample import Sample

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
+from PIL import ExifTags
 
 from frcnn.data.finder import ImageFinder
 from frcnn.data.labels import Entry, Labels
@@ -37,6 +38,7 @@ class Facts(msgspec.Struct, array_like=True, gc=False):
     width: int
     height: int
     turned: bool
+    orientation: int
     digest: str
     thumbnail: bytes
 
@@ -121,7 +123,10 @@ def examine(path: Path) -> Facts:
 
 def examine_pixels(source: ImageLike, digest: str) -> Facts:
     image, size, turned = decode(source, needed=lambda width, height: (16, 16))
-    return Facts(*size, turned, digest, thumbnail(image))
+    orientation = image.getexif().get(ExifTags.Base.Orientation)
+    return Facts(
+        *size, turned, orientation if orientation in range(2, 9) else 1, digest, thumbnail(image)
+    )
 
 
 def _reconcile(entry: Entry, found: Found, turned: bool, labels: Labels) -> Found | None:

@@ -1,8 +1,9 @@
 """A labelled image: what every reader leads to, and what training and scoring consume."""
 
+import io
 from collections.abc import Callable
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, Self
 
 import msgspec
 import numpy as np
@@ -10,7 +11,8 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from frcnn.config import Intensity
-from frcnn.data.formats.labelme import embedded_image
+from frcnn.data.formats.parsing import read_json
+from frcnn.detections import Detections
 from frcnn.media.image import ImageLike, Size, decode
 
 Boxes = NDArray[np.float32]
@@ -41,6 +43,14 @@ class Sample(msgspec.Struct, frozen=True, eq=False, gc=False):
     """A few cells of colour, to know near-identical images by, if the image has been checked."""
     fetch: Callable[[], ImageLike] | None = None
     """Gives an image that a program holds. `file` is then only a name for messages."""
+    scores: NDArray[np.float32] | None = None
+    """[N], where a model drew the boxes."""
+
+    @classmethod
+    def drafted(cls, file: str | Path, found: Detections) -> Self:
+        """An image that a model has labelled."""
+        objects = found.boxes, found.labels, np.zeros(len(found), bool)
+        return cls(file, found.width, found.height, *objects, Path(file).stem, scores=found.scores)
 
     @property
     def path(self) -> Path:
@@ -58,5 +68,12 @@ class Sample(msgspec.Struct, frozen=True, eq=False, gc=False):
         return decode(self.open(), needed=needed, upright=self.upright, intensity=intensity).image
 
 
+class _Holder(msgspec.Struct, rename="camel"):
+    image_data: bytes | None = None
+
+
 def image_file(path: Path) -> Path | BinaryIO:
-    return embedded_image(path) if path.suffix.lower() == ".json" else path
+    """The image at `path`, which a LabelMe file holds inside it."""
+    if path.suffix.lower() == ".json":
+        return io.BytesIO(read_json(path, _Holder).image_data or b"")
+    return path

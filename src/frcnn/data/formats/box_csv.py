@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
+from frcnn.data.formats.document import Document, Files, credit, numeral, objects_of
 from frcnn.data.formats.parsing import is_set, number, read_text
 from frcnn.data.labels import Entry, Labels, Shape
 from frcnn.data.tree import Tree, split_named
@@ -14,6 +15,9 @@ from frcnn.errors import DataError
 
 SUFFIXES = (".csv", ".tsv")
 ONE_FILE_PER_IMAGE = False
+IMAGES = "images/{split}"
+HOLDS_IGNORED = True
+HOLDS_CLASSES = False
 
 _CORNERS = "xmin", "ymin", "xmax", "ymax"
 _REQUIRED = "filename", "class", *_CORNERS
@@ -25,6 +29,7 @@ _SYNONYMS = {
     **{"imagewidth": "width", "imageheight": "height"},
 }
 _TITLE_ROWS = 20
+_FORMULA_STARTS = "=", "+", "-", "@", "\t", "\r"
 
 _Row = tuple[int, dict[str, str]]
 
@@ -42,25 +47,23 @@ def read(files: list[Path], tree: Tree, labels: Labels) -> None:
         except csv.Error as error:
             raise DataError(f"{file}: {error}.") from error
         _refuse_unclear_numbers(file, rows, delimiter)
-        images: dict[str, tuple[Entry, list[Shape]]] = {}
+        images: dict[tuple[str, str], tuple[Entry, list[Shape]]] = {}
         for line, row in rows:
             place = f"line {line}"
             if not row["filename"]:
                 raise DataError(f"{file}: {place} names no image.")
-            if row["filename"] not in images:
+            split = split_named(row.get("split", "")) or tree.file_split(file)
+            if (key := (row["filename"], split)) not in images:
                 width, height = (
                     number(row.get(side) or "0", file, place) for side in ("width", "height")
                 )
-                split = split_named(row.get("split", "")) or tree.file_split(file)
-                images[row["filename"]] = Entry(file, row["filename"], [split], width, height), []
+                images[key] = Entry(file, row["filename"], [split], width, height), []
             if not any(row[key] for key in ("class", *_CORNERS)):
                 continue  # an image with no objects
             if not row["class"]:
                 raise DataError(f"{file}: {place} has no class.")
             box = [number(row[key], file, f"{place}, {key}") for key in _CORNERS]
-            images[row["filename"]][1].append(
-                Shape(line, row["class"], box, is_set(row.get("difficult")))
-            )
+            images[key][1].append(Shape(line, row["class"], box, is_set(row.get("difficult"))))
         for entry, shapes in images.values():
             _add(entry, shapes, labels)
 
@@ -86,7 +89,9 @@ def _table(file: Path) -> tuple[str, list[_Row]]:
                 for key in written
             ]
             if all(header.count(key) == 1 for key in _REQUIRED):
-                lines = ((reader.line_num, [cell.strip() for cell in row]) for row in reader)
+                lines = (
+                    (reader.line_num, [_unmarked(cell.strip()) for cell in row]) for row in reader
+                )
                 return delimiter, list(_rows(lines, header, [cell.strip() for cell in cells], file))
     raise DataError(f"{file} needs a header row with one column each for {', '.join(_REQUIRED)}.")
 
@@ -117,3 +122,32 @@ def _refuse_unclear_numbers(file: Path, rows: list[_Row], delimiter: str) -> Non
                 f"{file}: line {line}: {cell!r} could hold a decimal mark or a thousands "
                 "separator. Save the numbers with decimal points and no separators."
             )
+
+
+def write(document: Document) -> Files:
+    text = io.StringIO()
+    table = csv.writer(text)
+    drafted = ["score", "source"] if document.model else []
+    table.writerow(
+        ["filename", "width", "height", "class", *_CORNERS, "difficult", "split", *drafted]
+    )
+    for split, samples in document.splits.items():
+        for sample in samples:
+            image = as_text(str(sample.file)), sample.width, sample.height
+            rows = [
+                ([as_text(document.classes[label]), *map(numeral, box), int(ignore)], score)
+                for label, box, ignore, score in objects_of(sample)
+            ]
+            for cells, score in rows or [([""] * 6, None)]:
+                origin = [score, credit(document.model)] if document.model else []
+                table.writerow([*image, *cells, split, *origin])
+    yield "annotations.csv", text.getvalue()
+
+
+def as_text(cell: str) -> str:
+    """Keep a spreadsheet from running a name as a formula. The reader takes the mark off again."""
+    return f"'{cell}" if cell.lstrip("'").startswith(_FORMULA_STARTS) else cell
+
+
+def _unmarked(cell: str) -> str:
+    return cell.removeprefix("'") if cell.lstrip("'").startswith(_FORMULA_STARTS) else cell

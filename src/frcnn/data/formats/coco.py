@@ -1,12 +1,15 @@
 """COCO JSON: a file for each split. Ids are opaque, and only ever compared."""
 
+import json
 import re
 from itertools import chain, repeat
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import numpy as np
 
+from frcnn.data.formats.document import Document, Files, credit, objects_of
 from frcnn.data.formats.parsing import is_set, read_json
 from frcnn.data.labels import OBJECT, Entry, Labels, enclosing_box, turned_box
 from frcnn.data.tree import Tree
@@ -14,6 +17,9 @@ from frcnn.garbage import collector_paused
 
 SUFFIXES = (".json",)
 ONE_FILE_PER_IMAGE = False
+IMAGES = "images/{split}"
+HOLDS_IGNORED = True
+HOLDS_CLASSES = True
 
 Id = int | str
 
@@ -164,3 +170,33 @@ def _polygon_box(segmentation: object) -> list[float]:
     except msgspec.ValidationError:
         values = []
     return enclosing_box(list(zip(values[::2], values[1::2], strict=False)))
+
+
+def write(document: Document) -> Files:
+    categories = [{"id": k, "name": name} for k, name in enumerate(document.classes, 1)]
+    info = {"description": credit(document.model) if document.model else ""}
+    for split, samples in document.splits.items():
+        own_ids = len({s.id for s in samples if isinstance(s.id, int)}) == len(samples)
+        images: list[dict[str, Any]] = []
+        annotations: list[dict[str, Any]] = []
+        for place, s in enumerate(samples, 1):
+            id = s.id if own_ids else place
+            images.append({"id": id, "file_name": s.file, "width": s.width, "height": s.height})
+            for row, (label, (x1, y1, x2, y2), ignore, score) in enumerate(objects_of(s)):
+                area = (x2 - x1) * (y2 - y1) if s.areas is None else float(s.areas[row])
+                annotation = {
+                    "id": len(annotations) + 1,
+                    "image_id": id,
+                    "category_id": label + 1,
+                    "bbox": [x1, y1, round(x2 - x1, 3), round(y2 - y1, 3)],
+                    "area": round(area, 3),
+                    "iscrowd": int(ignore),
+                    "segmentation": [],
+                }
+                annotations.append(annotation | ({} if score is None else {"score": score}))
+        content = {"info": info, "licenses": [], "categories": categories, "images": images}
+        # pycocotools opens files in the system's encoding, so they are kept to ASCII.
+        yield (
+            f"annotations/instances_{split}.json",
+            json.dumps(content | {"annotations": annotations}),
+        )

@@ -4,15 +4,22 @@ import math
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from xml.etree.ElementTree import Element
+from xml.etree.ElementTree import Element, SubElement
 
-from frcnn.data.formats.parsing import number, read_xml
+from frcnn.data.formats.document import Document, Files, credit, fill, numeral, objects_of, xml_text
+from frcnn.data.formats.parsing import is_ignored, number, read_xml
 from frcnn.data.labels import Entry, Labels, Shape, enclosing_box, turned_box
 from frcnn.data.tree import Tree, split_named
 from frcnn.errors import DataError
 
 SUFFIXES = (".xml",)
 ONE_FILE_PER_IMAGE = False
+IMAGES = "images/{split}"
+HOLDS_IGNORED = True
+HOLDS_CLASSES = True
+
+_CORNERS = "xtl", "ytl", "xbr", "ybr"
+_ATTRIBUTES = ("difficult", "checkbox", "false", "false"), ("score", "text", "", "")
 
 
 def recognises(file: Path, text: str) -> bool:
@@ -44,7 +51,8 @@ def _read_image(image: Element, file: Path, split: str, labels: Labels) -> None:
                 file, f"{place} is a {element.tag}, which has no box; skipped", "skipped shape"
             )
         elif label := element.get("label", "").strip():
-            shapes.append(Shape(index, label, box))
+            flags = {item.get("name", ""): item.text for item in element.iterfind("attribute")}
+            shapes.append(Shape(index, label, box, is_ignored(flags)))
         else:
             raise DataError(f"{file}: {place} has no label.")
     width, height = (number(image.get(side) or "0", file, name) for side in ("width", "height"))
@@ -60,7 +68,7 @@ def _box(element: Element, file: Path, place: str) -> Sequence[float] | None:
         return [math.nan] * 4
     match element.tag:
         case "box":
-            return turned_box(values("xtl", "ytl", "xbr", "ybr"), angle)
+            return turned_box(values(*_CORNERS), angle)
         case "polygon":
             pairs = [point.partition(",")[::2] for point in element.get("points", "").split(";")]
             return enclosing_box([[number(value, file, place) for value in xy] for xy in pairs])
@@ -73,3 +81,32 @@ def _box(element: Element, file: Path, place: str) -> Sequence[float] | None:
             left, top, width, height = values("left", "top", "width", "height")
             return left, top, left + width, top + height
     return None
+
+
+def write(document: Document) -> Files:
+    root = fill(Element("annotations"), version="1.1")
+    project = fill(
+        SubElement(SubElement(root, "meta"), "project"), subsets="\n".join(document.splits)
+    )
+    fill(project, name=credit(document.model) if document.model else "dataset")
+    declared = SubElement(project, "labels")
+    for name in document.classes:
+        label = fill(SubElement(declared, "label"), name=name, type="rectangle")
+        attributes = SubElement(label, "attributes")
+        for key, kind, default, values in _ATTRIBUTES[: 1 + bool(document.model)]:
+            attribute = fill(SubElement(attributes, "attribute"), name=key, mutable="False")
+            fill(attribute, input_type=kind, default_value=default, values=values)
+    source = "auto" if document.model else "manual"
+    for split, samples in document.splits.items():
+        for id, sample in enumerate(samples):
+            frame = {"id": id, "name": sample.file, "width": sample.width, "height": sample.height}
+            image = SubElement(root, "image", {k: str(v) for k, v in frame.items()}, subset=split)
+            for index, corners, ignore, score in objects_of(sample):
+                box = SubElement(image, "box", label=document.classes[index], source=source)
+                box.attrib.update(zip(_CORNERS, map(numeral, corners), strict=True))
+                box.attrib.update(occluded="0", z_order="0")
+                if ignore:
+                    SubElement(box, "attribute", name="difficult").text = "true"
+                if score is not None:
+                    SubElement(box, "attribute", name="score").text = str(score)
+    yield "annotations.xml", '<?xml version="1.0" encoding="utf-8"?>\n' + xml_text(root)

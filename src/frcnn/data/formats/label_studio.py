@@ -1,18 +1,25 @@
 """Label Studio's JSON and JSON-MIN exports: a list of tasks, with shapes in percent."""
 
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
-from urllib.parse import parse_qs, unquote
+from urllib.parse import parse_qs, quote, unquote
+from xml.etree.ElementTree import Element, SubElement
 
 import msgspec
 
-from frcnn.data.formats.parsing import read_json
+from frcnn.data.formats.document import Document, Files, credit, json_text, objects_of, xml_text
+from frcnn.data.formats.parsing import is_ignored, read_json
 from frcnn.data.labels import Entry, Labels, Shape, enclosing_box, turned_box
+from frcnn.data.sample import Sample
 from frcnn.data.tree import Tree, image_stem
 from frcnn.errors import DataError
 
 SUFFIXES = (".json",)
 ONE_FILE_PER_IMAGE = False
+IMAGES = "images/{split}"
+HOLDS_IGNORED = True
+HOLDS_CLASSES = False
 
 
 class _Value(msgspec.Struct):
@@ -25,6 +32,7 @@ class _Value(msgspec.Struct):
     rectanglelabels: list[str] = []
     polygonlabels: list[str] = []
     labels: list[str] = []
+    choices: list[str] = []
     original_width: float | None = None
     original_height: float | None = None
 
@@ -124,7 +132,8 @@ def _read_results(results: list[_Result], entry: Entry, labels: Labels) -> None:
         elif outline.rotation and not (entry.width and entry.height):
             labels.drop_object(entry.source, f"{place} is rotated but has no image size; dropped")
         else:
-            shapes.append(Shape(index, names[0], _fractions(outline, entry)))
+            ignore = is_ignored({choice: True for value in values for choice in value.choices})
+            shapes.append(Shape(index, names[0], _fractions(outline, entry), ignore))
     labels.add(entry, shapes)
 
 
@@ -140,3 +149,51 @@ def _fractions(value: _Value, entry: Entry) -> list[float]:
     box = x * aspect, y, (x + width) * aspect, y + height
     x1, y1, x2, y2 = turned_box(box, value.rotation or 0, pivot=box[:2])
     return [x1 / aspect, y1, x2 / aspect, y2]
+
+
+def write(document: Document) -> Files:
+    """A model's boxes are predictions, which become annotations once someone accepts them."""
+    view = Element("View")
+    SubElement(view, "Image", name="image", value="$image")
+    control = SubElement(view, "RectangleLabels", name="label", toName="image")
+    for name in document.classes:
+        SubElement(control, "Label", value=name)
+    flags = SubElement(view, "Choices", name="flags", toName="image", perRegion="true")
+    SubElement(flags, "Choice", value="difficult")
+    yield "label_config.xml", xml_text(view)
+    for split, samples in document.splits.items():
+        tasks = []
+        for sample in samples:
+            link = quote(f"{IMAGES.format(split=split)}/{sample.file}")
+            work: dict[str, Any] = {"result": list(_results(sample, document.classes))}
+            if document.model:
+                work["model_version"] = credit(document.model)
+                if sample.scores is not None and len(sample.scores):
+                    work["score"] = round(float(sample.scores.mean()), 5)
+            key = "predictions" if document.model else "annotations"
+            tasks.append({"data": {"image": f"/data/local-files/?d={link}"}, key: [work]})
+        yield f"{split}.json", json_text(tasks, 1)
+
+
+def _results(sample: Sample, classes: Sequence[str]) -> Iterator[dict[str, Any]]:
+    across, down = 100 / sample.width, 100 / sample.height
+    size = {"original_width": sample.width, "original_height": sample.height, "image_rotation": 0}
+    for number, (label, (x1, y1, x2, y2), ignore, score) in enumerate(objects_of(sample), 1):
+        place = {
+            "x": x1 * across,
+            "y": y1 * down,
+            "width": (x2 - x1) * across,
+            "height": (y2 - y1) * down,
+        }
+        value = {key: round(share, 6) for key, share in place.items()} | {"rotation": 0}
+        region = {"id": f"box{number}", "to_name": "image", **size}
+        yield {
+            **region,
+            "from_name": "label",
+            "type": "rectanglelabels",
+            "value": value | {"rectanglelabels": [classes[label]]},
+            **({} if score is None else {"score": score}),
+        }
+        if ignore:
+            flag = value | {"choices": ["difficult"]}
+            yield region | {"from_name": "flags", "type": "choices", "value": flag}

@@ -1,18 +1,20 @@
 """LabelMe: a JSON file for each image, which may hold the image too."""
 
-import io
 import math
 from pathlib import Path
-from typing import BinaryIO
 
 import msgspec
 
+from frcnn.data.formats.document import Document, Files, credit, json_text, objects_of
 from frcnn.data.formats.parsing import read_json
 from frcnn.data.labels import Entry, Labels, Shape, enclosing_box
 from frcnn.data.tree import Tree
 
 SUFFIXES = (".json",)
 ONE_FILE_PER_IMAGE = True
+IMAGES = "{split}"
+HOLDS_IGNORED = True
+HOLDS_CLASSES = False
 
 
 class _Shape(msgspec.Struct):
@@ -38,10 +40,6 @@ def recognises(file: Path, text: str) -> bool:
 def read(files: list[Path], tree: Tree, labels: Labels) -> None:
     labels.unit = "shape"
     labels.read_each(files, lambda file: _read_file(file, tree, labels))
-
-
-def embedded_image(file: Path) -> BinaryIO:
-    return io.BytesIO(read_json(file, _File).image_data or b"")
 
 
 def _read_file(file: Path, tree: Tree, labels: Labels) -> None:
@@ -71,3 +69,31 @@ def _read_file(file: Path, tree: Tree, labels: Labels) -> None:
     entry = Entry(file, content.image_path, tree.splits_of(file), *size)
     entry.pairing = "embedded" if content.image_data else "stem"
     labels.add(entry, objects.values())
+
+
+def write(document: Document) -> Files:
+    for split, samples in document.splits.items():
+        for sample in samples:
+            shapes = [
+                {
+                    "label": document.classes[label],
+                    "points": [box[:2], box[2:]],
+                    "group_id": None,
+                    "description": credit(document.model) if document.model else "",
+                    "shape_type": "rectangle",
+                    "flags": {},
+                    "difficult": ignore,
+                    "score": score,
+                }
+                for label, box, ignore, score in objects_of(sample)
+            ]
+            content = {
+                "version": "5.5.0",
+                "flags": {},
+                "shapes": shapes,
+                "imagePath": sample.file,
+                "imageData": None,
+                "imageHeight": sample.height,
+                "imageWidth": sample.width,
+            }
+            yield f"{split}/{sample.path.stem}.json", json_text(content, 2)

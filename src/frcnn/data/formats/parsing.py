@@ -2,6 +2,7 @@
 
 import io
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 from xml.etree.ElementTree import Element, ParseError
@@ -18,6 +19,7 @@ MAX_YAML_BYTES = 2**20
 MAX_NESTING = 64
 MAX_ALIASES = 16
 _GLIMPSE = 2**16
+_IGNORED = "difficult", "iscrowd", "isgroupof", "ignore"
 
 T = TypeVar("T")
 
@@ -117,3 +119,8 @@ def number(text: str | None, path: Path, place: str) -> float:
 def is_set(flag: object) -> bool:
     """Whether a flag is on, in any of the spellings that tools use. The text "0" is off."""
     return str(flag).strip().lower() in ("1", "1.0", "true", "yes")
+
+
+def is_ignored(attributes: Mapping[str, object]) -> bool:
+    """Whether an object's attributes call it a crowd or difficult, under any tool's name for it."""
+    return any(is_set(v) for k, v in attributes.items() if k.lower().replace("_", "") in _IGNORED)

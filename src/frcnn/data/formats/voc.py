@@ -1,15 +1,33 @@
 """PASCAL VOC: an XML file for each image. Coordinates are taken as written, with no shift."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
+from xml.etree.ElementTree import Element, SubElement
 
+from frcnn.data.formats.document import (
+    Document,
+    Files,
+    credit,
+    fill,
+    numeral,
+    objects_of,
+    one_line,
+    xml_text,
+)
 from frcnn.data.formats.parsing import is_set, number, read_lines, read_xml
 from frcnn.data.labels import Entry, Labels, Shape, enclosing_box, turned_box
+from frcnn.data.sample import Sample
 from frcnn.data.tree import Tree, split_named
 from frcnn.errors import DataError
 
 SUFFIXES = (".xml",)
 ONE_FILE_PER_IMAGE = True
+IMAGES = "JPEGImages"
+HOLDS_IGNORED = True
+HOLDS_CLASSES = True
+
+_CORNERS = "xmin", "ymin", "xmax", "ymax"
 
 
 def recognises(file: Path, text: str) -> bool:
@@ -36,16 +54,18 @@ def _read_lists(files: list[Path], tree: Tree, labels: Labels) -> None:
     stems = {file.stem for file in files}
     for file in lists:
         if file.stem.lower() != "trainval" or file.parent not in trains:
-            names = [re.sub(r"\s+(-?1|0)$", "", line) for line in read_lines(file)]
+            names = [n if n in stems else re.sub(r"\s+(-?1|0)$", "", n) for n in read_lines(file)]
             tree.enter_list(tree.file_split(file), names)
             for name in names:
                 if name not in stems and Path(name).stem not in stems:
                     labels.report(file, f"lists {name!r}, which has no label file", "split")
     for file in texts:
         if file.name.lower() == "labelmap.txt":
-            for name in (line.split(":")[0] for line in read_lines(file)):
-                if name != "background" and not name.startswith("#"):
-                    labels.label(name)
+            names = [line.rsplit(":", 3)[0] for line in read_lines(file) if line[:2] != "# "]
+            if "background" in names:
+                names.remove("background")
+            for name in names:
+                labels.label(name)
 
 
 def _read_file(file: Path, tree: Tree, labels: Labels) -> None:
@@ -57,8 +77,7 @@ def _read_file(file: Path, tree: Tree, labels: Labels) -> None:
         place, corners = f"object {index}", element.find("bndbox")
         name = element.findtext("name", "").strip()
         if corners is not None:
-            tags = "xmin", "ymin", "xmax", "ymax"
-            box = [number(corners.findtext(tag), file, f"{place}, {tag}") for tag in tags]
+            box = [number(corners.findtext(tag), file, f"{place}, {tag}") for tag in _CORNERS]
         elif (polygon := element.find("polygon")) is not None:
             values = [number(e.text, file, place) for e in polygon.iter() if e.tag[0] in "xy"]
             box = enclosing_box(list(zip(values[::2], values[1::2], strict=False)))
@@ -76,3 +95,31 @@ def _read_file(file: Path, tree: Tree, labels: Labels) -> None:
     )
     image = root.findtext("filename", "").strip()
     labels.add(Entry(file, image, tree.splits_of(file), width, height, pairing="stem"), shapes)
+
+
+def write(document: Document) -> Files:
+    names = ["background", *map(one_line, document.classes)]
+    yield "labelmap.txt", "# label:color_rgb:parts:actions\n" + "".join(f"{n}:::\n" for n in names)
+    for split, samples in document.splits.items():
+        yield f"ImageSets/Main/{split}.txt", "".join(f"{s.path.stem}\n" for s in samples)
+        for sample in samples:
+            text = label_text(sample, document.classes, document.model)
+            yield f"Annotations/{sample.path.stem}.xml", text
+
+
+def label_text(sample: Sample, classes: Sequence[str], model: str | None = None) -> str:
+    """One image's file. A model's boxes are in whole pixels, as LabelImg's are."""
+    root = fill(Element("annotation"), filename=sample.path.name)
+    if model:
+        fill(SubElement(root, "source"), annotation=credit(model))
+    fill(SubElement(root, "size"), width=sample.width, height=sample.height, depth=3)
+    for label, (x1, y1, x2, y2), ignore, score in objects_of(sample, 0 if model else 3):
+        if model:
+            x1, y1 = min(x1, sample.width - 1), min(y1, sample.height - 1)
+            x2, y2 = max(x2, x1 + 1), max(y2, y1 + 1)
+        item = SubElement(root, "object")
+        fill(item, name=classes[label], pose="Unspecified", truncated=0, difficult=int(ignore))
+        fill(item, **{} if score is None else {"score": score})
+        corners = dict(zip(_CORNERS, map(numeral, (x1, y1, x2, y2)), strict=True))
+        fill(SubElement(item, "bndbox"), **corners)
+    return xml_text(root)

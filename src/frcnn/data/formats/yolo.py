@@ -1,17 +1,25 @@
 """YOLO: a text file for each image, with boxes and polygons as fractions of its size."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
+import numpy as np
+import yaml
 
+from frcnn.data.formats.document import Document, Files, credit, one_line
 from frcnn.data.formats.parsing import number, read_lines, read_text, read_yaml
 from frcnn.data.labels import MAX_CLASSES, Entry, Labels, Shape, enclosing_box
+from frcnn.data.sample import Sample
 from frcnn.data.tree import Tree, fold, is_image, path_parts, split_named, walk
 from frcnn.errors import DataError
 
 SUFFIXES = (".txt", ".yaml", ".yml", ".names")
 ONE_FILE_PER_IMAGE = True
+IMAGES = "images/{split}"
+HOLDS_IGNORED = False
+HOLDS_CLASSES = True
 
 _CLASS_FILES = re.compile(r"classes\.txt|.*\.names")
 _NOT_LABELS = re.compile(r"classes|(readme|licen[cs]e|requirements|notes?)\b.*")
@@ -130,6 +138,8 @@ def _label_files(files: list[Path], tree: Tree, labels: Labels, *, lists: bool) 
         stem = fold(file.stem)
         if file.suffix.lower() != ".txt":
             continue
+        if stem == "classes" and not all(map(_is_row, read_lines(file))):
+            continue
         if stem not in stems and re.fullmatch(r"[a-z]+\d*", stem) and (split := split_named(stem)):
             if lists:
                 tree.enter_list(split, read_lines(file))
@@ -201,3 +211,28 @@ def _read_file(
             )
         shapes.append(Shape(index, names[int(label)] if names else str(int(label)), box))
     labels.add(Entry(file, "", tree.splits_of(file), pairing="stem", relative=True), shapes)
+
+
+def write(document: Document) -> Files:
+    description = {split: IMAGES.format(split=split) for split in document.splits}
+    names = {"nc": len(document.classes), "names": dict(enumerate(document.classes))}
+    text = yaml.safe_dump(description | names, allow_unicode=True, sort_keys=False)
+    yield "data.yaml", (f"# {one_line(credit(document.model))}\n" if document.model else "") + text
+    yield "classes.txt", class_text(document.classes)
+    for split, samples in document.splits.items():
+        for sample in samples:
+            yield f"labels/{split}/{sample.path.stem}.txt", label_text(sample)
+
+
+def class_text(classes: Sequence[str]) -> str:
+    return "".join(f"{one_line(name)}\n" for name in classes)
+
+
+def label_text(sample: Sample) -> str:
+    """One image's file. It has no scores, since labelling tools refuse a sixth value."""
+    corners = sample.boxes[~sample.ignore] / np.tile((sample.width, sample.height), 2)
+    rows = np.hstack([(corners[:, :2] + corners[:, 2:]) / 2, corners[:, 2:] - corners[:, :2]])
+    return "".join(
+        f"{label} {' '.join(f'{value:.6f}' for value in row)}\n"
+        for label, row in zip(sample.labels[~sample.ignore], rows.tolist(), strict=True)
+    )
