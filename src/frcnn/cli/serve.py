@@ -7,7 +7,7 @@ from frcnn.errors import SettingsError, needs_extra
 
 
 def declare(parser: ArgumentParser) -> None:
-    options.add(parser, "model", "device")
+    options.add(parser, "model", "device", "precision")
     parser.add_argument(
         "--host",
         default="127.0.0.1",
@@ -26,7 +26,10 @@ def run(arguments: Namespace) -> None:
     from frcnn.inference.loader import load
 
     # Compiling would leave clients unanswered meanwhile.
-    app = create_app(load(arguments.model, device=arguments.device, compile=False))
+    detector = load(
+        arguments.model, device=arguments.device, precision=arguments.precision, compile=False
+    )
+    app = create_app(detector)
     host, six = arguments.host, ":" in arguments.host
     try:
         listener = socket.create_server(

@@ -1,6 +1,8 @@
 """Running concurrent requests' images through the detector together."""
 
 import asyncio
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 from frcnn.detections import Detections
@@ -10,7 +12,7 @@ from frcnn.inference.inputs import Prepared
 
 class _Job(NamedTuple):
     image: Prepared
-    min_score: float
+    min_score: float | None
     answer: asyncio.Future[Detections]
 
 
@@ -21,24 +23,29 @@ class Batcher:
         self._detector = detector
         self._jobs: asyncio.Queue[_Job] = asyncio.Queue()
 
-    async def detect(self, image: Prepared, min_score: float) -> Detections:
+    async def detect(self, image: Prepared, min_score: float | None) -> Detections:
         job = _Job(image, min_score, asyncio.get_running_loop().create_future())
         self._jobs.put_nowait(job)
-        found = await job.answer
-        return found[found.scores > min_score]
+        return await job.answer
 
     async def work(self) -> None:
-        while True:
-            jobs = [await self._jobs.get()]
-            while len(jobs) < self._detector.engine.batch_size and not self._jobs.empty():
-                jobs.append(self._jobs.get_nowait())
-            images, lowest = [job.image for job in jobs], min(job.min_score for job in jobs)
-            try:
-                results = await asyncio.to_thread(self._detector.run, images, lowest)
-            except Exception as error:  # it belongs to these requests, and must not end the worker
-                for job in (job for job in jobs if not job.answer.done()):
-                    job.answer.set_exception(error)
-                continue
-            for job, found in zip(jobs, results, strict=True):
-                if not job.answer.done():
-                    job.answer.set_result(found)
+        # A GPU's library handles belong to a thread, so the network only ever runs on this one.
+        with ThreadPoolExecutor(1, "frcnn-network") as thread:
+            while True:
+                jobs = [await self._jobs.get()]
+                while len(jobs) < self._detector.engine.batch_size and not self._jobs.empty():
+                    jobs.append(self._jobs.get_nowait())
+                results = await asyncio.wrap_future(thread.submit(self._run, jobs))
+                for job, result in zip(jobs, results, strict=True):
+                    if job.answer.done():  # its client has left
+                        continue
+                    if isinstance(result, Exception):
+                        job.answer.set_exception(result)
+                    else:
+                        job.answer.set_result(result)
+
+    def _run(self, jobs: list[_Job]) -> Sequence[Detections | Exception]:
+        try:
+            return self._detector.run([job.image for job in jobs], [job.min_score for job in jobs])
+        except Exception as error:  # it must reach only the request that caused it
+            return [error] if len(jobs) == 1 else [self._run([job])[0] for job in jobs]
