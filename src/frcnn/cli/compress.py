@@ -4,8 +4,6 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from frcnn.cli import options
-from frcnn.errors import SettingsError
-from frcnn.files import check_output
 
 
 def declare(parser: ArgumentParser) -> None:
@@ -24,15 +22,7 @@ def declare(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    from frcnn.checkpoint.model_file import save_model
-    from frcnn.inference.loader import load_torch_model
-    from frcnn.models.svd import compress
+    from frcnn.inference.compression import compress
 
-    if arguments.out.suffix != ".safetensors":
-        raise SettingsError(f"--out must end in .safetensors, which {arguments.out} does not.")
-    check_output(arguments.out, arguments.overwrite)
-    model = load_torch_model(arguments.model or "starter")
-    smaller = compress(model, arguments.ranks)
-    save_model(smaller, arguments.out)
-    before, after = (sum(p.numel() for p in m.parameters()) / 1e6 for m in (model, smaller))
-    print(f"Saved {arguments.out}: {after:.1f} million weights, from {before:.1f} million.")
+    path, before, after = compress(**vars(arguments))
+    print(f"Saved {path}: {after / 1e6:.1f} million weights, from {before / 1e6:.1f} million.")

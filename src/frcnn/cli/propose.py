@@ -6,8 +6,7 @@ from typing import get_args
 
 from frcnn.cli import options
 from frcnn.cli.printing import print_json, print_table
-from frcnn.config import SearchConfig, SearchMode, override
-from frcnn.files import check_output, first_free
+from frcnn.config import SearchMode
 
 
 def declare(parser: ArgumentParser) -> None:
@@ -39,35 +38,17 @@ def declare(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    from frcnn.inference.loader import load
-    from frcnn.inference.proposals import propose, sources_to_propose_for
-    from frcnn.metrics.recall import coverage
+    from frcnn.inference.proposals import propose
     from frcnn.progress import console
-    from frcnn.proposals.files import write_proposals
 
-    search = override(SearchConfig(), {"mode": arguments.mode, "count": arguments.count})
-    out = arguments.out or first_free(Path("runs", "proposals.jsonl"))
-    check_output(out, arguments.overwrite, arguments.data, arguments.images)
-    paths, samples = sources_to_propose_for(
-        arguments.data, arguments.images, arguments.format, arguments.split
-    )
-    detector = load(arguments.model, device=arguments.device) if arguments.model else None
-    proposals = propose(samples or paths, search, detector)
-    write_proposals(out, zip(paths, proposals, strict=True))
-
-    counts = [count for count in (10, 50, 100, 300, 1000, 2000, 5000) if count < search.count]
-    rows = coverage(samples, proposals, [*counts, search.count]) if samples else []
-    mean = sum(map(len, proposals)) / len(paths)
-    if arguments.json:
-        print_json(
-            {
-                "images": len(paths),
-                "mean_proposals": mean,
-                "coverage": [row._asdict() for row in rows],
-            }
-        )
-    elif rows:
-        print_table(("proposals", "recall", "MABO"), rows)
+    as_json = vars(arguments).pop("json")
+    result = propose(**vars(arguments))
+    images, mean = result.images, result.mean_proposals
+    if as_json:
+        rows = [row._asdict() for row in result.coverage]
+        print_json({"images": images, "mean_proposals": mean, "coverage": rows})
+    elif result.coverage:
+        print_table(("proposals", "recall", "MABO"), result.coverage)
     console.print(
-        f"Saved {out}: {len(paths):,} images, with {mean:,.0f} proposals each on average."
+        f"Saved {result.path}: {images:,} images, with {mean:,.0f} proposals each on average."
     )

@@ -2,28 +2,80 @@
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from frcnn.config import SearchConfig
+from frcnn.config import SearchConfig, SearchMode, override
 from frcnn.data.dataset import PathLike, load_dataset
 from frcnn.data.sample import Boxes, Sample
 from frcnn.data.splits import scoring_split
 from frcnn.data.tree import is_image, walk
 from frcnn.errors import NoLabelsError, SettingsError
+from frcnn.files import check_output, first_free
 from frcnn.inference.detector import Detector
 from frcnn.inference.engines.protocol import Output
 from frcnn.inference.inputs import Source, prepare
+from frcnn.inference.loader import ModelName, load
 from frcnn.media.image import read_image
 from frcnn.parallel import map_ahead
 from frcnn.progress import track
-from frcnn.proposals.files import ProposalFile
+from frcnn.proposals.files import ProposalFile, write_proposals
 
 if TYPE_CHECKING:
     from frcnn.inference.engines.torch_engine import TorchEngine
+    from frcnn.metrics.recall import Coverage
 
 SELECTIVE_SEARCH = "selective-search"
+_COUNTS = 10, 50, 100, 300, 1000, 2000, 5000
+
+
+class Proposed(NamedTuple):
+    path: Path
+    images: int
+    mean_proposals: float
+    coverage: list["Coverage"]
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+
+def propose(
+    data: PathLike,
+    *,
+    images: PathLike | None = None,
+    format: str | None = None,
+    split: str = "all",
+    model: Detector | ModelName | None = None,
+    mode: SearchMode = "fast",
+    count: int = 2000,
+    out: PathLike | None = None,
+    device: str | None = None,
+    overwrite: bool = False,
+) -> Proposed:
+    """Write up to `count` proposals for each image of `data`: a dataset, a folder or one image.
+
+    They come from the RPN of `model` on `device` or, with no model, from selective search in
+    `mode`. `images`, `format` and `split` say how to read a dataset. `out` defaults to a new file
+    under `runs`. Returns its `path`, the number of `images`, their `mean_proposals` and, given
+    labels, `coverage`: rows of `proposals`, `recall` and `mabo`. Raises `FrcnnError` for unusable
+    data, a model without an RPN, or an `out` that exists without `overwrite`.
+    """
+    from frcnn.metrics.recall import coverage
+
+    search = override(SearchConfig(), {"mode": mode, "count": count})
+    path = Path(out) if out else first_free(Path("runs", "proposals.jsonl"))
+    check_output(path, overwrite, data, images)
+    paths, samples = _sources(Path(data), images, format, split)
+    if model:
+        detector = model if isinstance(model, Detector) else load(model, device=device)
+        found = _best_of_rpn(detector, samples or paths, search.count)
+    else:
+        found = searched_proposals(samples or paths, search)
+    write_proposals(path, zip(paths, found, strict=True))
+    counts = [*(fewer for fewer in _COUNTS if fewer < search.count), search.count]
+    rows = coverage(samples, found, counts) if samples else []
+    return Proposed(path, len(paths), sum(map(len, found)) / len(paths), rows)
 
 
 def rpn_proposals(
@@ -50,20 +102,15 @@ def searched_proposals(images: Sequence[Source], config: SearchConfig) -> list[B
     return list(track(map_ahead(search, images), "Selective search", len(images)))
 
 
-def propose(
-    images: Sequence[Source], config: SearchConfig, detector: Detector | None
-) -> list[Boxes]:
-    """Up to `config.count` proposals for each image, from the detector's RPN or else by search."""
-    if detector is None:
-        return searched_proposals(images, config)
+def _best_of_rpn(detector: Detector, images: Sequence[Source], count: int) -> list[Boxes]:
     if detector.config.rpn is None:
         raise SettingsError("This model has no RPN. Leave out --model to use selective search.")
-    top = max(detector.config.rpn.test_top[0], 3 * config.count), config.count
+    top = max(detector.config.rpn.test_top[0], 3 * count), count
     return [found.boxes for found in rpn_proposals(detector.torch_engine("Proposing"), images, top)]
 
 
-def sources_to_propose_for(
-    data: Path, images: Path | None, format: str | None, split: str
+def _sources(
+    data: Path, images: PathLike | None, format: str | None, split: str
 ) -> tuple[list[Path], list[Sample]]:
     """The images of a dataset, a plain folder or a single file, and their labels if any."""
     try:
