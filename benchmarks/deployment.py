@@ -26,7 +26,6 @@ from timing import data_folder, megabytes, print_header, race
 from workloads import write_dataset
 
 import frcnn
-from frcnn.deploy.exporter import export_model
 from frcnn.inference.predictions import detect_samples
 from frcnn.metrics.scores import fitting_limit, score
 
@@ -41,7 +40,7 @@ def exported(name, model=None):
     data = data_folder() / "voc2007" if "int8" in name else None
     if model and data:  # random weights have no accuracy to measure, so a few images do
         data = write_dataset(Path(SCRATCH.name, "few"), 5)
-    if effect := export_model(model, path, int8=data):
+    if effect := frcnn.export(model, path, int8=data).int8:
         print(f"{name}: {effect}", flush=True)
     return path
 
@@ -79,7 +78,7 @@ def accuracy():
 def starter():
     image = photo(375, 500)
     theirs = peer_in_onnx_runtime(random_peer(VARIANTS[3], image, 1e-5), image)
-    for name in ("starter.onnx", "starter.xml", "starter-int8.xml"):
+    for name in ("starter.onnx", "starter-int8.onnx", "starter.xml", "starter-int8.xml"):
         detector = frcnn.load(exported(name))
         race(
             f"{name}, against MobileNet 320 in ONNX Runtime",

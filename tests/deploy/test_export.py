@@ -1,16 +1,27 @@
+import os
+import pickle
+from collections import Counter
+from pathlib import Path
+
 import numpy as np
 import onnx
+import openvino
 import pytest
 import torch
 from peer import VARIANTS, random_peer
-from scenes import photo, small_model
+from scenes import photo, shapes_scene, small_model
 
 import frcnn
+from frcnn.checkpoint.description import Description
 from frcnn.checkpoint.model_file import save_model
 from frcnn.cli import main
-from frcnn.deploy import exporter, onnx_graph
+from frcnn.config import override
+from frcnn.deploy import onnx_graph
+from frcnn.deploy.int8.effect import checked_effect
 from frcnn.deploy.parity import agreement
-from frcnn.errors import ModelError
+from frcnn.errors import ModelError, SettingsError
+from frcnn.inference.engines import openvino_session
+from frcnn.inference.engines.openvino_bfloat16 import narrow_dense_layers
 
 
 @pytest.fixture(scope="module")
@@ -24,6 +35,18 @@ def exported(shapes_run, tmp_path_factory):
 def same_graph(exported, monkeypatch):
     """Spare a test the tracing, which is slow and already done."""
     monkeypatch.setattr(onnx_graph, "to_onnx", lambda model: onnx.load(exported))
+
+
+@pytest.fixture(scope="module")
+def in_openvino(exported, shapes_run):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(onnx_graph, "to_onnx", lambda model: onnx.load(exported))
+        return frcnn.export(frcnn.load(shapes_run), out=exported.with_suffix(".xml")).path
+
+
+@pytest.fixture(scope="module")
+def scene():
+    return shapes_scene(np.random.default_rng(1))[0]
 
 
 def test_the_file_is_standard_describes_itself_and_scores_as_its_source(
@@ -48,20 +71,99 @@ assert "torch" not in sys.modules
     assert "AP50" in python("-c", script)
 
 
-def test_openvino_and_int8(cli, same_graph, shapes, shapes_run):
-    assert cli("export", "--model", shapes_run.folder, "--out", "m.xml").code == 0
-    assert frcnn.evaluate("m.xml", shapes).ap == pytest.approx(shapes_run.scores.ap, abs=0.002)
-    assert "already exists" in cli("export", "--model", shapes_run.folder, "--out", "m.xml").err
-    assert (
-        "int8 changes AP"
-        in cli("export", "--model", shapes_run.folder, "--out", "q.xml", "--int8", shapes).out
-    )
-    assert frcnn.evaluate("q.xml", shapes).ap50 > 0.85
+def test_openvino_scores_as_its_source_and_is_not_overwritten(cli, in_openvino, shapes, shapes_run):
+    assert frcnn.evaluate(in_openvino, shapes).ap == pytest.approx(shapes_run.scores.ap, abs=0.002)
+    assert "already exists" in cli("export", "--model", shapes_run.folder, "--out", in_openvino).err
+
+
+@pytest.mark.parametrize("name", ["q.onnx", "q.xml"])
+def test_int8_is_smaller_and_keeps_its_accuracy(
+    cli, same_graph, exported, shapes, shapes_run, name
+):
+    done = cli("export", "--model", shapes_run.folder, "--out", name, "--int8", shapes)
+    assert done.out.startswith(f"Saved {name}\nint8 changes AP"), done.err
+    assert sum(path.stat().st_size for path in Path().iterdir()) < exported.stat().st_size / 2
+    assert frcnn.evaluate(name, shapes).ap50 > 0.85
+
+
+def test_int8_that_loses_accuracy_is_refused(exported, shapes):
+    dataset, exact, spoilt = frcnn.load_dataset(shapes), frcnn.load(exported), frcnn.load(exported)
+    spoilt.engine.classes = exact.classes[::-1]
+    with pytest.raises(ModelError, match="int8 lowers AP"):
+        checked_effect(exact, spoilt, dataset.splits["val"], dataset.classes)
+
+
+def test_what_a_runtime_cannot_do_is_refused(exported, in_openvino):
+    for file in (exported, in_openvino):
+        for options in ({"device": "mps"}, {"device": "cuda:99"}, {"precision": "float16"}):
+            with pytest.raises(SettingsError, match=next(iter(options.values()))):
+                frcnn.load(file, **options)
+    with pytest.raises(SettingsError, match=r"no scores below 0\.01"):
+        frcnn.load(exported, device="cpu")(photo(99, 99), 0.001)
+
+
+def test_a_steady_shape_gives_the_same_boxes_once_it_is_compiled(in_openvino, scene):
+    detector = frcnn.load(in_openvino)
+    first, *_, last = (detector(scene, 0.1) for _ in range(20))
+    assert len(first) and last.boxes == pytest.approx(first.boxes, abs=0.01)
+    assert detector(photo(70, 200)).height == 200
+
+
+def test_bfloat16_reaches_only_openvinos_hidden_layers(in_openvino, scene, monkeypatch):
+    graph = openvino.Core().read_model(in_openvino)
+    narrow_dense_layers(graph)
+    kinds = {openvino.Type.bf16: Counter(), openvino.Type.f32: Counter()}
+    for node in graph.get_ops():
+        kinds.get(node.get_output_element_type(0), Counter())[node.get_type_name()] += 1
+    narrow, exact = kinds.values()
+    assert (narrow["MatMul"], exact["MatMul"]) == (2, 2)  # fc6 and fc7; scores and offsets
+    assert narrow["Convolution"] > 40 and exact["Convolution"] == 6  # the RPN's outputs
+    assert not {"Exp", "Softmax", "Sigmoid", "Subtract", "ROIAlign"} & set(narrow)
+    # Without the instructions, OpenVINO rounds the weights and computes in float32.
+    monkeypatch.setattr(openvino_session, "has_bfloat16", lambda core: True)
+    rounded, whole = (frcnn.load(in_openvino, precision=p)(scene) for p in ("bfloat16", "float32"))
+    assert np.sort(rounded.boxes, 0) == pytest.approx(np.sort(whole.boxes, 0), abs=1)
+    assert len(whole) and not np.array_equal(rounded.scores, whole.scores)
+
+
+def test_an_exported_detector_pickles_and_refuses_a_fork(exported, scene, monkeypatch):
+    detector = frcnn.load(exported)
+    assert pickle.loads(pickle.dumps(detector))(scene).to_dict() == detector(scene).to_dict()
+    monkeypatch.setattr(os, "getpid", lambda: -1)
+    with pytest.raises(frcnn.FrcnnError, match="fork"):
+        detector(scene)
+
+
+@pytest.mark.skipif(not Path("/proc/self/task").exists(), reason="reads Linux's list of threads")
+def test_both_runtimes_keep_to_the_thread_limit(exported, in_openvino, python):
+    script = f"""
+import numpy, frcnn
+from pathlib import Path
+def ticks():
+    stats = {{task.name: (task / "stat").read_text() for task in Path("/proc/self/task").iterdir()}}
+    return {{name: int(stat.rpartition(")")[2].split()[11]) for name, stat in stats.items()}}
+for file in {str(exported)!r}, {str(in_openvino)!r}:
+    detector, before = frcnn.load(file), ticks()
+    for _ in range(15):
+        detector(numpy.zeros((96, 96, 3), "uint8"))
+    print(sum(now > before.get(name, 0) + 2 for name, now in ticks().items()))
+"""
+    assert python("-c", script, OMP_NUM_THREADS="1").split() == ["1", "1"]
+
+
+def test_an_export_carries_the_intensity_range_and_class_thresholds(exported, scene, tmp_path):
+    graph, plain = onnx.load(exported), frcnn.load(exported)
+    changes = {"input": {"intensity": (1000, 1000 + 4 * 255)}, "class_min_scores": (0.02, 0.02)}
+    description = Description(override(plain.config, changes), plain.classes)
+    onnx.helper.set_model_props(graph, description.to_metadata())
+    onnx.save(graph, tmp_path / "deep.onnx")
+    deep = 1000 + 4 * np.asarray(scene, np.uint16)
+    assert frcnn.load(tmp_path / "deep.onnx")(deep).to_dict() == plain(scene, 0.02).to_dict()
 
 
 def test_a_file_that_disagrees_with_its_source_is_not_kept(same_graph, tmp_path):
     with pytest.raises(ModelError, match="disagrees"):
-        exporter.export_model(None, tmp_path / "starter.onnx")
+        frcnn.export(None, tmp_path / "starter.onnx")
     assert not any(tmp_path.iterdir())
 
 
@@ -75,10 +177,10 @@ def test_each_kind_of_model_exports_for_any_size_and_batch(tmp_path, preset):
             for layer in (module.score for module in model.modules() if hasattr(module, "score")):
                 layer.weight *= 10
     save_model(model, tmp_path / "m.safetensors")
-    exporter.export_model(tmp_path / "m.safetensors", tmp_path / "m.onnx")
+    frcnn.export(tmp_path / "m.safetensors", tmp_path / "m.onnx")
     images = [photo(333, 131), np.flip(photo(333, 131), 1), photo(70, 75)]
     source, copy = (
-        frcnn.load(tmp_path / name, device="cpu")(images, 0.05)
+        frcnn.load(tmp_path / name, device="cpu", precision="float32")(images, 0.05)
         for name in ("m.safetensors", "m.onnx")
     )
     for expected, actual in zip(source, copy, strict=True):

@@ -19,16 +19,16 @@ def declare(parser: ArgumentParser) -> None:
         "--int8",
         type=Path,
         metavar="DATA",
-        help="quantise an OpenVINO model, calibrating on this dataset",
+        help="quantise to eight bits, calibrating and checking AP on this dataset",
     )
     options.add(parser, "images", "format", "overwrite")
 
 
 def run(arguments: Namespace) -> None:
-    from frcnn.deploy.exporter import export_model
+    from frcnn.deploy.exporter import export
 
-    effect = export_model(**vars(arguments))
-    print(f"Saved {arguments.out}")
+    path, effect = export(**vars(arguments))
+    print(f"Saved {path}")
     if effect:
         print(
             f"int8 changes AP from {effect.float_ap:.3f} to {effect.int8_ap:.3f} on "

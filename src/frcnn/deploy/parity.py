@@ -37,7 +37,7 @@ def verify(source: Detector, exported: Detector) -> None:
     for scene, images in scenes.items():
         prepared = [prepare(image, config, tile=0) for image in images]
         for ours, theirs in zip(
-            source.run(prepared, floor), exported.run(prepared, floor), strict=True
+            *(each.run(prepared, floor, widen=False) for each in (source, exported)), strict=True
         ):
             cut = max(
                 [floor, *(found.scores[-1] for found in (ours, theirs) if len(found) == limit)]

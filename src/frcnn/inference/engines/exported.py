@@ -73,7 +73,8 @@ class ExportedEngine:
         for index, item in enumerate(inputs):
             groups[item.pixels.shape, item.size].append(index)
         outputs = {}
-        for indices in groups.values():
+        step = self.batch_size
+        for indices in (g[i : i + step] for g in groups.values() for i in range(0, len(g), step)):
             results = self._run(feeds([inputs[index] for index in indices], self.config))
             for index, boxes, scores, labels, valid in zip(indices, *results, strict=True):
                 keep = valid & (scores > min_score)

@@ -10,7 +10,7 @@ import onnxruntime
 
 from frcnn.config import Precision
 from frcnn.errors import SettingsError
-from frcnn.parallel import cores
+from frcnn.parallel import threads
 
 _CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 
@@ -25,7 +25,7 @@ def open_session(
             ".safetensors model."
         )
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = cores(), 4
+    options.intra_op_num_threads, options.log_severity_level = threads(), 4
     options.add_session_config_entry("session.force_spinning_stop", "1")
     session = onnxruntime.InferenceSession(path, options, _providers(device))
     if device not in (None, "cpu") and _CUDA not in session.get_providers():

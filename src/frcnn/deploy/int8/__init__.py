@@ -1,0 +1,1 @@
+"""Quantising the dense layers to eight bits, and measuring what that does."""

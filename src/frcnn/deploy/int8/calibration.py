@@ -1,0 +1,25 @@
+"""What both runtimes' quantisers start from."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from frcnn.config import Config
+from frcnn.data.sample import Sample
+from frcnn.inference.engines.exported import Feeds, feeds
+from frcnn.inference.inputs import prepare
+from frcnn.parallel import map_ahead
+
+NARROWEST = 32
+"""Layers with fewer inputs or outputs stay in float32: they hold little work, and lose most."""
+_IMAGES = 100
+
+
+def typical_inputs(samples: Sequence[Sample], config: Config) -> list[Feeds]:
+    """The graph's inputs for a fixed draw of `samples`. A tiled image gives one of its tiles."""
+
+    def typical(index: int) -> Feeds:
+        image = prepare(samples[index], config)
+        return feeds([image.cut(image.tiles[-1]) if image.cut else image.whole], config)
+
+    return list(map_ahead(typical, np.random.default_rng(0).permutation(len(samples))[:_IMAGES]))
