@@ -13,7 +13,7 @@ import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -69,7 +69,9 @@ def accuracy():
         ("starter.xml", 1),
         ("starter.xml", 4),
     ):
-        detector = frcnn.load(None if name == "torch" else exported(name), device="cpu")
+        detector = frcnn.load(
+            None if name == "torch" else exported(name), device="cpu", precision="float32"
+        )
         detector.engine.batch_size = batch
         ap = score(val, detect_samples(detector, val, dataset.classes), dataset.classes).ap
         print(f"{name}, batch {batch}: AP {ap:.4f}", flush=True)
@@ -87,6 +89,10 @@ def starter():
             2,
             budget=3,
         )
+    fastest = frcnn.load(exported("starter-int8.xml"))
+    for name in ("starter.onnx", "starter.xml"):
+        exact = partial(frcnn.load(exported(name)), image)
+        race(f"starter-int8.xml, against {name}", exact, partial(fastest, image), budget=3)
     commands = (
         [sys.executable, "-c", "import torchvision"],
         [*FRCNN, "detect", "example", "--model", exported("starter.onnx"), "--out", SCRATCH.name],

@@ -1,5 +1,6 @@
 import os
 import pickle
+import re
 from collections import Counter
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import openvino
 import pytest
 import torch
 from peer import VARIANTS, random_peer
+from PIL import ExifTags, Image
 from scenes import photo, shapes_scene, small_model
 
 import frcnn
@@ -159,6 +161,22 @@ def test_an_export_carries_the_intensity_range_and_class_thresholds(exported, sc
     onnx.save(graph, tmp_path / "deep.onnx")
     deep = 1000 + 4 * np.asarray(scene, np.uint16)
     assert frcnn.load(tmp_path / "deep.onnx")(deep).to_dict() == plain(scene, 0.02).to_dict()
+
+
+def test_the_manuals_client_gets_frcnns_boxes(exported, scene, python, tmp_path):
+    manual = (Path(__file__).parents[2] / "docs" / "deployment.md").read_text("utf-8")
+    (client,) = re.findall(r"```python\n(# client\.py.*?)```", manual, re.DOTALL)
+    assert "import frcnn" not in client
+    turned = Image.Exif()
+    turned[ExifTags.Base.Orientation] = 6
+    scene.resize((1001, 707)).rotate(90, expand=True).save(tmp_path / "a.jpg", exif=turned)
+    scene.resize((901, 1303)).save(tmp_path / "b.png")
+    for path in (tmp_path / "a.jpg", tmp_path / "b.png"):
+        rows = [line.split() for line in python("-c", client, exported, path).splitlines()]
+        found = frcnn.load(exported, device="cpu")(path)
+        assert len(found) and [row[0] for row in rows] == found.names.tolist()
+        numbers = np.array([row[1:] for row in rows], float)
+        assert numbers == pytest.approx(np.c_[found.scores, found.boxes], abs=1e-3)
 
 
 def test_a_file_that_disagrees_with_its_source_is_not_kept(same_graph, tmp_path):

@@ -103,7 +103,10 @@ def test_a_threshold_counts_wherever_it_is_sent(port, starter):
         assert ask(port, *request) == (200, expected)
 
 
+@pytest.mark.filterwarnings("ignore:Of a TIFF")
 def test_what_cannot_be_used_is_refused_by_name(port):
+    page = Image.new("RGB", (40, 40))
+    page.save(pages := io.BytesIO(), "TIFF", save_all=True, append_images=[page])
     for cause, *request in (
         ("'conf' is not a setting", "/detect?conf=0.3", PNG),
         ("'tile' is not a setting", "/detect", *form(("f", PNG), ("tile", "512"))),
@@ -117,6 +120,7 @@ def test_what_cannot_be_used_is_refused_by_name(port):
         ("malformed", "/detect", b"junk", {"Content-Type": "multipart/form-data"}),
         ("zip", "/detect", zipped(PNG)),
         ("zip", "/detect", *form(("f", zipped(PNG)))),
+        ("2 pages", "/detect", pages.getvalue()),
         ("base64 text", "/detect", BASE64.encode()),
         ("not JSON with", "/detect", *as_json(image=[BASE64])),
         ("not JSON with", "/detect", *as_json(image="photo.png")),

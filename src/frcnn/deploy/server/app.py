@@ -14,13 +14,14 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, JSONResponse, Response
 from starlette.routing import Route
 
-from frcnn.config import InputConfig
+from frcnn.config import Config, InputConfig
 from frcnn.deploy.server.batcher import Batcher
 from frcnn.deploy.server.upload import Upload, read_upload
-from frcnn.errors import FrcnnError
+from frcnn.errors import FrcnnError, ImageError
 from frcnn.inference.detector import Detector
-from frcnn.inference.inputs import prepare
+from frcnn.inference.inputs import Prepared, prepare
 from frcnn.media.image import decode
+from frcnn.media.signatures import is_tiff
 from frcnn.parallel import threads
 
 MAX_WAITING = 64
@@ -46,7 +47,7 @@ def create_app(detector: Detector, *, max_waiting: int = MAX_WAITING) -> Starlet
     async def detect(request: Request) -> Response:
         async with admitted(request, "min_score") as upload, decoded:
             async with decoders:
-                image = await asyncio.to_thread(prepare, io.BytesIO(upload.image), config)
+                image = await asyncio.to_thread(_prepared, upload.image, config)
             return JSONResponse((await batcher.detect(image, upload.min_score)).to_dict())
 
     async def preview(request: Request) -> Response:
@@ -90,6 +91,17 @@ def create_app(detector: Detector, *, max_waiting: int = MAX_WAITING) -> Starlet
 async def _refuse(request: Request, error: Exception) -> Response:
     refusal = error if isinstance(error, HTTPException) else HTTPException(400, str(error))
     return JSONResponse({"error": refusal.detail}, refusal.status_code, refusal.headers)
+
+
+def _prepared(content: bytes, config: Config) -> Prepared:
+    image = prepare(io.BytesIO(content), config)
+    if is_tiff(content):
+        from frcnn.media.tiff import open_tiff, picture_pages
+
+        with open_tiff(io.BytesIO(content)) as tiff:
+            if (count := len(picture_pages(tiff))) > 1:
+                raise ImageError(f"This TIFF has {count} pages. Send one in each request.")
+    return image
 
 
 def _as_jpeg(content: bytes, settings: InputConfig) -> bytes:

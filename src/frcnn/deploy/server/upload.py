@@ -19,13 +19,11 @@ UPLOAD_SECONDS = 60
 Fields = list[tuple[str, Any]]
 
 _HOW = 'Send one image: as the body, as a form\'s file, or in base64 as the "image" of a JSON body.'
-# How bodies begin that clients send in place of an image's bytes.
+# How texts begin that clients send in place of an image. The decoder names other kinds of file.
 _MISTAKES = {
     rb"\Z": "The request holds no image.",
-    rb"PK\x03\x04": "This is a zip archive.",
-    rb"\x1f\x8b": "This is compressed with gzip.",
     rb"(https?|file)://": "This is a URL, and the server fetches nothing.",
-    rb'"?(data:[\w/+.-]*;base64,|[A-Za-z0-9+/]{60})': "This is base64 text.",
+    rb'"?[A-Za-z0-9+/]{60}': "This is base64 text.",
     rb"[\w%-]+=": "This is a URL-encoded form, which cannot hold a file.",
 }
 
