@@ -62,6 +62,7 @@ def to_onnx(model: RCNN) -> onnx.ModelProto:
             custom_translation_table={
                 torch.ops.frcnn.nms.default: onnx_ops.nms,
                 torch.ops.frcnn.pool.default: onnx_ops.pool,
+                torch.ops.aten._upsample_bicubic2d_aa.vec: onnx_ops.smooth_bicubic,
             },
             verbose=False,
         )

@@ -1,6 +1,7 @@
-"""Our two operators, in standard ONNX ones."""
+"""Our two operators, and one of torch's, in ONNX operators that every runtime has."""
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 from onnx import TensorProto
@@ -76,3 +77,36 @@ def pool(
         op.ScatterElements(slots, order, _counting(op.Shape(order))), _ints(0), _ints(-1)
     )
     return op.Gather(op.Concat(*pieces, axis=0), op.Reshape(inverse, op.Shape(levels)))
+
+
+def smooth_bicubic(
+    maps: Value, size: Sequence[Value], align_corners: bool, scales: None = None
+) -> Value:
+    """torch's antialiased bicubic resize, which fits a transformer's position embeddings.
+
+    OpenVINO reads Resize without its antialiasing, so each axis is a matrix product instead.
+    """
+    rows, columns = (
+        _bicubic_weights(old, new) for old, new in zip(maps.shape[2:], size, strict=True)
+    )
+    tall = op.MatMul(op.Transpose(maps, perm=[0, 1, 3, 2]), rows)
+    return op.MatMul(op.Transpose(tall, perm=[0, 1, 3, 2]), columns)
+
+
+def _bicubic_weights(old: int, new: Value) -> Value:
+    """[old, new]: Keys' kernel with a = -0.5, widened where it shrinks."""
+
+    def real(value: float) -> Value:
+        return op.Constant(value_float=float(value))
+
+    def cubic(x: Value, *coefficients: float) -> Value:
+        return reduce(lambda total, c: op.Add(op.Mul(total, x), c), map(real, coefficients))
+
+    length = op.Cast(op.Squeeze(new), to=TensorProto.FLOAT)
+    step = op.Div(real(old), length)
+    centres = op.Mul(op.Range(real(0.5), length, real(1)), step)
+    sources = op.Unsqueeze(op.Constant(value_floats=[n + 0.5 for n in range(old)]), _ints(1))
+    distance = op.Div(op.Abs(op.Sub(sources, centres)), op.Max(step, real(1)))
+    near, far = cubic(distance, 1.5, -2.5, 0, 1), cubic(op.Min(distance, real(2)), -0.5, 2.5, -4, 2)
+    weights = op.Where(op.Less(distance, real(1)), near, far)
+    return op.Div(weights, op.ReduceSum(weights, _ints(0)))
