@@ -6,17 +6,21 @@ from typing import TYPE_CHECKING
 from frcnn.cli import options
 from frcnn.cli.printing import print_json, print_table
 from frcnn.errors import DataError
-from frcnn.files import check_output
-from frcnn.presets import PRESETS, with_image_size
+from frcnn.presets import PRESETS
 
 if TYPE_CHECKING:
     from frcnn.data.summary import Summary
+    from frcnn.metrics.suspects import Suspect
 
 _PROBLEMS_SHOWN = 200
+_SUSPECTS_SHOWN = 20
 
 
 def declare(parser: ArgumentParser) -> None:
-    options.add_data(parser)
+    options.add_data(parser, several=True)
+    parser.add_argument(
+        "--model", metavar="M", help="also rank the labels that this model disagrees with"
+    )
     parser.add_argument(
         "--preset",
         choices=PRESETS,
@@ -25,30 +29,23 @@ def declare(parser: ArgumentParser) -> None:
         help="the preset to advise on (default: nano)",
     )
     parser.add_argument("--image-size", type=int, metavar="N", help="the shorter side to advise on")
-    options.add(parser, "report", "overwrite", "json")
+    options.add(parser, "tile", "device", "precision", "report", "overwrite", "json")
 
 
 def run(arguments: Namespace) -> None:
-    import msgspec
+    from frcnn.curate.checkup import check
 
-    from frcnn.data.dataset import load_dataset
-    from frcnn.data.summary import summarise
-
-    if arguments.report:
-        check_output(arguments.report, arguments.overwrite, arguments.data, arguments.images)
-    config = with_image_size(PRESETS[arguments.preset], arguments.image_size).model
-    dataset = load_dataset(arguments.data, images=arguments.images, format=arguments.format)
-    summary = summarise(dataset, config)
-    if arguments.json:
-        print_json(msgspec.to_builtins(summary))
+    given = vars(arguments)
+    as_json = given.pop("json")
+    checkup = check(**given)
+    if as_json:
+        print_json(checkup.to_dict())
     else:
-        _print(summary)
-    if arguments.report:
-        from frcnn.report.dataset import write_dataset_report
-
-        write_dataset_report(arguments.report, dataset, summary, config)
-    if dataset.verdict:
-        raise DataError(dataset.verdict)
+        _print(checkup)
+        if checkup.suspects is not None:
+            _print_suspects(checkup.suspects)
+    if checkup.verdict:
+        raise DataError(checkup.verdict)
 
 
 def _print(summary: "Summary") -> None:
@@ -69,6 +66,19 @@ def _print(summary: "Summary") -> None:
     print("", *summary.advice, "", sep="\n")
     for problem in summary.problems[:_PROBLEMS_SHOWN]:
         print(f"{problem['file']}: {problem['message']}")
-    count = len(summary.problems)
-    more = " --json and --report list them all." if count > _PROBLEMS_SHOWN else ""
-    print(f"{count or 'No'} problem{'s' * (count != 1)}.{more}")
+    _print_count(len(summary.problems), "problem", _PROBLEMS_SHOWN)
+
+
+def _print_suspects(suspects: "list[Suspect]") -> None:
+    print()
+    for suspect in suspects[:_SUSPECTS_SHOWN]:
+        box = ",".join(f"{edge:.0f}" for edge in suspect.box)
+        better = f", looks like {suspect.better_name}" if suspect.better_name else ""
+        what = f"{suspect.kind}: {suspect.name} at {box}{better}"
+        print(f"{suspect.score:.2f}  {suspect.sample.file}: {what}")
+    _print_count(len(suspects), "suspect label", _SUSPECTS_SHOWN)
+
+
+def _print_count(count: int, noun: str, shown: int) -> None:
+    more = " --json lists them all, and --report shows them." if count > shown else ""
+    print(f"{count or 'No'} {noun}{'s' * (count != 1)}.{more}")

@@ -29,7 +29,7 @@ class Judgement(NamedTuple):
 def judge(sample: Sample, found: Detections) -> list[Judgement]:
     """An image's detections, best first, then its missed objects. Ignored regions give none."""
     found = asked(sample, found)
-    table = overlaps(found.boxes.astype(float), sample.boxes.astype(float), sample.ignore)
+    table = overlaps(found.boxes, sample.boxes, sample.ignore)
     claimed, noticed = np.zeros_like(sample.ignore), sample.ignore.copy()
     judgements = []
     for overlap, label in zip(table, found.labels.tolist(), strict=True):

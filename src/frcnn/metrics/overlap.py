@@ -1,27 +1,26 @@
 """Box overlap on NumPy arrays, for scoring and reports."""
 
+from typing import Any
+
 import numpy as np
-from numba import njit
 
 
-@njit(cache=True, error_model="numpy", nogil=True)
-def overlaps(boxes: np.ndarray, objects: np.ndarray, crowd: np.ndarray) -> np.ndarray:
-    """IoU [N, G]. Against a `crowd` object it is the share of the box that lies on it."""
-    out = np.zeros((len(boxes), len(objects)))
-    for n in range(len(boxes)):
-        x1, y1, x2, y2 = boxes[n]
-        for g in range(len(objects)):
-            width = min(x2, objects[g, 2]) - max(x1, objects[g, 0])
-            height = min(y2, objects[g, 3]) - max(y1, objects[g, 1])
-            if width > 0 and height > 0:
-                whole = (x2 - x1) * (y2 - y1)
-                if not crowd[g]:
-                    whole += (objects[g, 2] - objects[g, 0]) * (objects[g, 3] - objects[g, 1])
-                    whole -= width * height
-                out[n, g] = width * height / whole
-    return out
+def overlap(box: Any, other: Any, crowd: Any) -> Any:
+    """IoU or, against a `crowd`, the share of `box` that lies on it. Corners come first: [4, ...].
+
+    Numba compiles this for one pair, and NumPy broadcasts it over many.
+    """
+    width = np.maximum(np.minimum(box[2], other[2]) - np.maximum(box[0], other[0]), 0.0)
+    height = np.maximum(np.minimum(box[3], other[3]) - np.maximum(box[1], other[1]), 0.0)
+    beyond = (other[2] - other[0]) * (other[3] - other[1]) - width * height
+    whole = (box[2] - box[0]) * (box[3] - box[1]) + beyond * (1 - crowd)
+    return width * height / np.maximum(whole, 1e-30)
+
+
+def overlaps(boxes: np.ndarray, objects: np.ndarray, crowd: np.ndarray | bool) -> np.ndarray:
+    """`overlap` [N, G] of any two arrays of boxes."""
+    return overlap(boxes.T.astype(float)[..., None], objects.T.astype(float), crowd)
 
 
 def iou(boxes: np.ndarray, objects: np.ndarray) -> np.ndarray:
-    """IoU [N, G] of any two arrays of boxes."""
-    return overlaps(boxes.astype(float), objects.astype(float), np.zeros(len(objects), bool))
+    return overlaps(boxes, objects, False)

@@ -19,7 +19,9 @@ class Table(NamedTuple):
     boxes: np.ndarray  # [D, 4]
     scores: np.ndarray  # [D]
     ranks: np.ndarray  # [D], the place within its class and image
+    images: np.ndarray  # [D]
     objects: np.ndarray  # [G, 4]
+    object_images: np.ndarray  # [G]
     object_labels: np.ndarray  # [G]
     object_areas: np.ndarray  # [G]
     ignore: np.ndarray  # [G]
@@ -59,7 +61,9 @@ def tabulate(samples: Sequence[Sample], found: Sequence[Detections], classes: in
         np.concatenate([f.boxes for f in found]).astype(float)[order],
         scores,
         np.arange(len(key)) - np.repeat(first, counts),
+        key % len(samples),
         objects,
+        object_key % len(samples),
         labels,
         np.concatenate(areas).astype(float)[object_order],
         ignore,

@@ -1,13 +1,13 @@
 """The PASCAL VOC protocol at an overlap of 0.5: 11-point AP (2007) and all-point AP (2010 on)."""
 
 import numpy as np
-from numba import njit
 
-from frcnn.metrics.overlap import overlaps
+from frcnn.jit import jit
+from frcnn.metrics.coco import overlaps
 from frcnn.metrics.table import HIT, IGNORED, Table, precision_at, precision_envelope
 
 
-@njit(cache=True, nogil=True)
+@jit()
 def _judge(
     boxes: np.ndarray, objects: np.ndarray, difficult: np.ndarray, groups: np.ndarray
 ) -> np.ndarray:

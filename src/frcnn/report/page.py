@@ -1,4 +1,4 @@
-"""One self-contained HTML page: no scripts, no links out, and users' text always escaped."""
+"""One self-contained HTML page: no scripts, nothing fetched, and users' text always escaped."""
 
 import base64
 import io

@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image
 
 from frcnn.config import Intensity
+from frcnn.data.crops import read_crops, widened
 from frcnn.data.sample import Sample
 from frcnn.parallel import map_ahead
 
@@ -93,15 +93,8 @@ def _choose(samples: Sequence[Sample], classes: int) -> list[tuple[Sample, np.nd
 def _crops(sample: Sample, rows: np.ndarray, intensity: Intensity | None) -> np.ndarray:
     """[N, side, side, 3], with a margin that shows each object's outline."""
     boxes = sample.boxes[rows]
-    sizes = boxes[:, 2:] - boxes[:, :2]
-    shrink = min(_SIDE / float(sizes.max(1).min()), 1)
-    image = sample.read(lambda w, h: (int(w * shrink) + 1, int(h * shrink) + 1), intensity)
-    windows = (boxes + np.hstack([-sizes, sizes]) / 8) / np.tile([sample.width, sample.height], 2)
-    crops = [
-        image.resize((_SIDE, _SIDE), Image.Resampling.BILINEAR, tuple(window))
-        for window in (windows.clip(0, 1) * np.tile(image.size, 2)).tolist()
-    ]
-    return np.array(crops, np.float32)
+    windows = widened(sample, boxes, (boxes[:, 2:] - boxes[:, :2]) / 8)
+    return np.array(read_crops(sample, windows, (_SIDE, _SIDE), intensity), np.float32)
 
 
 def _places(sample: Sample, rows: np.ndarray) -> np.ndarray:

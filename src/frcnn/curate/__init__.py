@@ -1,0 +1,1 @@
+"""The labelling loop: checking labels, drafting them, picking images and comparing models."""
