@@ -9,7 +9,6 @@ from torch import nn
 
 from frcnn.models.conv import Conv
 from frcnn.models.rcnn import RCNN
-from frcnn.ops.packed import PackedConv, PackedLinear
 
 
 def light_copy(model: RCNN, shared: Mapping[int, Any]) -> RCNN:
@@ -35,13 +34,3 @@ def folded(model: RCNN, device: torch.device, dtype: torch.dtype = torch.float32
         if isinstance(module, nn.Conv2d | nn.Linear):
             module.to(dtype)
     return fixed
-
-
-def packed(model: RCNN) -> RCNN:
-    """Hand the dense layers of a `folded` float32 model to the CPU's fastest kernels, in place."""
-    for name, module in list(model.named_modules()):
-        if isinstance(module, Conv):
-            model.set_submodule(name, PackedConv(module, module.activation))
-        elif type(module) is nn.Linear and "heads" in name.split("."):
-            model.set_submodule(name, PackedLinear(module))
-    return model

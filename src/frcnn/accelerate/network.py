@@ -7,8 +7,9 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from frcnn.accelerate.folding import folded, packed
+from frcnn.accelerate.folding import folded
 from frcnn.accelerate.graphs import Replayed, compiled
+from frcnn.accelerate.packing import packed
 from frcnn.accelerate.precision import autocast
 from frcnn.config import Config, Precision
 from frcnn.models.rcnn import RCNN
@@ -27,9 +28,8 @@ class FastNetwork:
         compile_after: int | None = None,
     ) -> None:
         self.device, self.precision = device, precision
-        self.layers = folded(model, device, getattr(torch, precision))
-        if pack:
-            packed(self.layers)
+        dtype = getattr(torch, precision)
+        self.layers = packed(model, dtype) if pack else folded(model, device, dtype)
         # Scores that overflow would read as nothing found, so their sum is kept and checked.
         self._score_sum = torch.zeros((), device=device) if precision == "float16" else None
         if self._score_sum is not None:

@@ -2,19 +2,23 @@
 
 Winograd's F(4×4, 3×3) turns a 3×3 convolution into 36 matrix products with a quarter of the
 multiplications; its two transforms are here. So is the gradient of a depthwise convolution.
-Maps are [B, H, W, C].
+Maps are [B, H, W, C], in float32 or bfloat16.
 """
 
 import numpy as np
 from numba import prange
 
 from frcnn.jit import jit, kernel
+from frcnn.kernels.bfloat16 import copy, load, store
 
-_2, _4, _5, _8 = np.float32(2), np.float32(4), np.float32(5), np.float32(8)
+# The polynomials are sampled at 0, ±a, ±b and infinity. These round less than the usual 1 and 2.
+_A, _B = np.float32(0.625), np.float32(1.5)
+_AA, _BB = _A * _A, _B * _B
+_AAA, _BBB, _PRODUCT, _SUM = _AA * _A, _BB * _B, _AA * _BB, _AA + _BB
 
-WINOGRAD_FILTER = (
-    np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
-)
+_POINTS = np.array([0, _A, -_A, _B, -_B], float)
+_GAPS = (_POINTS[:, None] - _POINTS + np.eye(5)).prod(1, keepdims=True)
+WINOGRAD_FILTER = np.vstack([np.vander(_POINTS, 3, increasing=True) / _GAPS, [0, 0, 1]])
 """G, which takes a 3×3 filter g to its 6×6 form G g Gᵀ."""
 
 
@@ -24,15 +28,17 @@ def _spread(d: np.ndarray, out: np.ndarray) -> None:
     d0, d1, d2, d3, d4, d5 = d[0], d[1], d[2], d[3], d[4], d[5]
     o0, o1, o2, o3, o4, o5 = out[0], out[1], out[2], out[3], out[4], out[5]
     for c in range(len(d0)):
-        o0[c] = _4 * d0[c] - _5 * d2[c] + d4[c]
+        store(o0, c, _PRODUCT * d0[c] - _SUM * d2[c] + d4[c])
     for c in range(len(d0)):
-        even, odd = d4[c] - _4 * d2[c], d3[c] - _4 * d1[c]
-        o1[c], o2[c] = even + odd, even - odd
+        even, odd = d4[c] - _BB * d2[c], _A * (d3[c] - _BB * d1[c])
+        store(o1, c, even + odd)
+        store(o2, c, even - odd)
     for c in range(len(d0)):
-        even, odd = d4[c] - d2[c], _2 * (d3[c] - d1[c])
-        o3[c], o4[c] = even + odd, even - odd
+        even, odd = d4[c] - _AA * d2[c], _B * (d3[c] - _AA * d1[c])
+        store(o3, c, even + odd)
+        store(o4, c, even - odd)
     for c in range(len(d0)):
-        o5[c] = _4 * d1[c] - _5 * d3[c] + d5[c]
+        store(o5, c, _PRODUCT * d1[c] - _SUM * d3[c] + d5[c])
 
 
 @jit(fastmath={"contract"})
@@ -41,11 +47,11 @@ def _collect(m: np.ndarray, out: np.ndarray) -> None:
     m0, m1, m2, m3, m4, m5 = m[0], m[1], m[2], m[3], m[4], m[5]
     o0, o1, o2, o3 = out[0], out[1], out[2], out[3]
     for c in range(len(m0)):
-        near, far = m1[c] + m2[c], m3[c] + m4[c]
-        o0[c], o2[c] = m0[c] + near + far, near + _4 * far
+        near, far = load(m1[c]) + load(m2[c]), load(m3[c]) + load(m4[c])
+        o0[c], o2[c] = load(m0[c]) + near + far, _AA * near + _BB * far
     for c in range(len(m0)):
-        near, far = m1[c] - m2[c], m3[c] - m4[c]
-        o1[c], o3[c] = near + _2 * far, near + _8 * far + m5[c]
+        near, far = load(m1[c]) - load(m2[c]), load(m3[c]) - load(m4[c])
+        o1[c], o3[c] = _A * near + _B * far, _AAA * near + _BBB * far + load(m5[c])
 
 
 @jit(inline="always")
@@ -68,9 +74,7 @@ def to_tiles(maps: np.ndarray, first: int, tiles: np.ndarray) -> None:
                 y, x = top + i - 1, left + j - 1
                 cell = patch[i, j]
                 if 0 <= y < height and 0 <= x < width:
-                    source = maps[b, y, x]
-                    for c in range(channels):
-                        cell[c] = source[c]
+                    copy(maps[b, y, x], cell)
                 else:
                     cell[:] = 0
         _spread(patch.reshape(6, -1), half.reshape(6, -1))
@@ -95,7 +99,7 @@ def from_tiles(
             for j in range(min(4, width - left)):
                 source, cell = patch[j], maps[b, top + i, left + j]
                 for c in range(channels):
-                    cell[c] = max(source[c] + bias[c], lowest)
+                    store(cell, c, max(source[c] + bias[c], lowest))
 
 
 @kernel(fastmath={"contract"})
@@ -111,7 +115,7 @@ def depthwise_backward(
     batch, height, width, channels = maps.shape
     size = len(filters)
     for b in prange(batch):
-        map_gradient[b] = 0
+        total = np.zeros(maps.shape[1:], np.float32)
         filter_gradient[b] = 0
         for row in range(upstream.shape[1]):
             top = row * stride - size // 2
@@ -121,6 +125,7 @@ def depthwise_backward(
                     for j in range(max(-left, 0), min(size, width - left)):
                         y, x = top + i, left + j
                         for c in range(channels):
-                            up = upstream[b, row, column, c]
-                            map_gradient[b, y, x, c] += up * filters[i, j, c]
-                            filter_gradient[b, i, j, c] += up * maps[b, y, x, c]
+                            up = load(upstream[b, row, column, c])
+                            total[y, x, c] += up * filters[i, j, c]
+                            filter_gradient[b, i, j, c] += up * load(maps[b, y, x, c])
+        copy(total.ravel(), map_gradient[b].ravel())

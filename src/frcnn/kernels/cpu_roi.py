@@ -2,12 +2,14 @@
 
 `features` [B, H, W, C]; `boxes` [B, N, 4] in cells; `pooled` [B, N, rows, columns, C].
 `chosen` [B, N] marks this level's boxes. With `samples` of 0 a bin takes its maximum.
+`features` and `pooled` may be bfloat16. Sums are float32.
 """
 
 import numpy as np
 from numba import prange
 
 from frcnn.jit import jit, kernel
+from frcnn.kernels.bfloat16 import copy, load
 
 _CHANNEL_BLOCK = 128
 
@@ -67,10 +69,10 @@ def _align(
                     cell = image[ys[row, i], xs[column, j], channels]
                     if back:
                         for c in range(len(cell)):
-                            cell[c] += weight * pooled[c]
+                            cell[c] += weight * load(pooled[c])
                     else:
                         for c in range(len(cell)):
-                            pooled[c] += weight * cell[c]
+                            pooled[c] += weight * load(cell[c])
 
 
 @jit()
@@ -86,7 +88,7 @@ def _max_pool(image: np.ndarray, box: np.ndarray, grid: np.ndarray) -> None:
                 for x in range(xs[column, 0], xs[column, 1]):
                     cell = image[y, x]
                     for c in range(len(cell)):
-                        pooled[c] = max(pooled[c], cell[c])
+                        pooled[c] = max(pooled[c], load(cell[c]))
 
 
 @jit()
@@ -97,7 +99,7 @@ def _max_unpool(
     ys = _spans(box[1], box[3], grid.shape[0], image.shape[0])
     xs = _spans(box[0], box[2], grid.shape[1], image.shape[1])
     width = image.shape[1]
-    best = image[0, 0, channels].copy()
+    best = np.empty(len(image[0, 0, channels]), np.float32)
     place = np.empty(len(best), np.int32)
     cells = gradient.reshape(-1, gradient.shape[2])[:, channels]
     for row in range(grid.shape[0]):
@@ -108,26 +110,29 @@ def _max_unpool(
                 for x in range(xs[column, 0], xs[column, 1]):
                     cell = image[y, x, channels]
                     for c in range(len(cell)):
-                        place[c] = np.int32(y * width + x) if cell[c] > best[c] else place[c]
-                        best[c] = max(best[c], cell[c])
+                        value = load(cell[c])
+                        place[c] = np.int32(y * width + x) if value > best[c] else place[c]
+                        best[c] = max(best[c], value)
             pooled = grid[row, column, channels]
             for c in range(len(best)):
                 if place[c] >= 0:
-                    cells[place[c], c] += pooled[c]
+                    cells[place[c], c] += load(pooled[c])
 
 
 @kernel()
 def forward(
     features: np.ndarray, boxes: np.ndarray, chosen: np.ndarray, pooled: np.ndarray, samples: int
 ) -> None:
-    """Fill the chosen rows of `pooled`, which starts as zeros."""
+    """Fill the chosen rows of `pooled`."""
     images, rows = np.nonzero(chosen)
     for task in prange(len(rows)):
         b, n = images[task], rows[task]
+        grid = np.zeros(pooled.shape[2:], np.float32)
         if samples:
-            _align(features[b], boxes[b, n], pooled[b, n], samples, slice(None), False)
+            _align(features[b], boxes[b, n], grid, samples, slice(None), False)
         else:
-            _max_pool(features[b], boxes[b, n], pooled[b, n])
+            _max_pool(features[b], boxes[b, n], grid)
+        copy(grid.ravel(), pooled[b, n].ravel())
 
 
 @kernel()

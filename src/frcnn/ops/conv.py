@@ -1,5 +1,6 @@
 """Convolution, by the fastest route that the device has."""
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -7,6 +8,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from frcnn.ops.dispatch import cpu_kernels, is_eager_cpu
+from frcnn.ops.packed import ONEDNN, PackedConv, can_pack
+
+_WORTH_PACKING = 200_000  # values in the input
 
 
 class _Depthwise(torch.autograd.Function):
@@ -31,9 +35,29 @@ def _is_centred(layer: nn.Conv2d) -> bool:
     return geometry == ((size, size), (size // 2, size // 2), (stride, stride), (1, 1))
 
 
-def convolve(x: Tensor, layer: nn.Conv2d, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """Convolve with the geometry of `layer` and the given weights."""
+def convolve(
+    x: Tensor, layer: nn.Conv2d, weight: Tensor, bias: Tensor | None, activation: str = "none"
+) -> Tensor:
+    """Convolve with the geometry of `layer` and the given weights, and apply `activation`."""
+    learns = any(part is not None and part.requires_grad for part in (x, weight, bias))
+    if not is_eager_cpu(x) or (learns and torch.is_grad_enabled()) or x.numel() < _WORTH_PACKING:
+        return _plain(x, layer, weight, bias, activation)
+    # Frozen layers and the proposal layer need no gradient, so they can run as in detection.
+    dtype = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else weight.dtype
+    plain = partial(_plain, x, layer, weight, bias, activation)
+    if not can_pack(dtype):
+        return plain()
+    return ONEDNN.attempt(lambda: PackedConv(layer, weight, bias, activation, dtype)(x), plain)
+
+
+def _plain(
+    x: Tensor, layer: nn.Conv2d, weight: Tensor, bias: Tensor | None, activation: str
+) -> Tensor:
     depthwise = layer.groups == layer.in_channels == layer.out_channels
     if depthwise and x.requires_grad and is_eager_cpu(x) and _is_centred(layer):
-        return _Depthwise.apply(x, weight, bias, layer.stride[0])
-    return F.conv2d(x, weight, bias, layer.stride, layer.padding, layer.dilation, layer.groups)
+        out = _Depthwise.apply(x, weight, bias, layer.stride[0])
+    else:
+        out = F.conv2d(x, weight, bias, layer.stride, layer.padding, layer.dilation, layer.groups)
+    if activation == "relu":
+        return F.relu(out, inplace=True)
+    return F.hardswish(out) if activation == "hardswish" else out
