@@ -13,5 +13,9 @@ def collector_paused() -> Iterator[None]:
     try:
         yield
     finally:
+        if was_on and not gc.get_freeze_count():
+            # This ages every object at once. Otherwise each generation would search them all.
+            gc.freeze()
+            gc.unfreeze()
         if was_on:
             gc.enable()

@@ -1,48 +1,74 @@
-"""A stand-in for CUDA's recorder replays by running on the recorded inputs."""
+from concurrent.futures import ThreadPoolExecutor
 
-from types import SimpleNamespace
-
+import pytest
 import torch
+from accelerate.stand_ins import replay_on_cpu
 
 from frcnn.accelerate import graphs
 
+CPU = torch.device("cpu")
 
-def doubling(name, log):
-    def double(x, unused):
-        log.append((name, len(x)))
-        return 2 * x
 
-    return double
+@pytest.fixture
+def recorded(monkeypatch):
+    return replay_on_cpu(monkeypatch)
+
+
+def double(x, unused):
+    return 2 * x
 
 
 def run(replayed, sizes):
-    """Returns the functions that were recorded."""
-    recorded = []
-
-    def record(function, arguments):
-        recorded.append(function)
-        output = torch.empty_like(arguments[0])
-        graph = SimpleNamespace(replay=lambda: torch.mul(arguments[0], 2, out=output))
-        return graphs._Graph(function, graph, list(arguments), output)
-
-    replayed._pool, replayed._record = object(), record
     inputs = [torch.rand(size) for size in sizes]
     torch.testing.assert_close([replayed(x, None) for x in inputs], [2 * x for x in inputs])
-    return recorded
 
 
-def test_graphs_are_recorded_on_a_shape_s_second_call_and_their_number_is_capped(monkeypatch):
+def test_a_shape_is_recorded_on_its_second_call_and_graphs_are_capped(recorded, monkeypatch):
     monkeypatch.setattr(graphs, "MAX_GRAPHS", 2)
-    log = []
-    recorded = run(
-        graphs.Replayed(doubling("plain", log), torch.device("cpu")), (1, 1, 1, 2, 2, 3, 3, 1)
-    )
-    assert [size for _, size in log] == [1, 2, 3, 3] and len(recorded) == 2
+    replayed, counts = graphs.Replayed(double, CPU), []
+    for size in (1, 1, 1, 2, 2, 3, 3, 1):
+        run(replayed, [size])
+        counts.append(len(recorded))
+    assert counts == [0, 1, 1, 1, 2, 2, 2, 2]
 
 
-def test_only_a_common_shape_is_compiled_and_it_is_recorded_again():
-    log = []
-    plain, compiled = doubling("plain", log), doubling("compiled", log)
-    replayed = graphs.Replayed(plain, torch.device("cpu"), compiled, compile_after=6)
-    assert run(replayed, (2, 1, 2, 2, 2, 2, 2, 3)) == [plain, compiled]
-    assert log == [("plain", 2), ("plain", 1), ("compiled", 2), ("plain", 3)]
+def test_a_thread_warms_a_shape_before_it_records_it(recorded):
+    replayed = graphs.Replayed(double, CPU)
+    run(replayed, [1])
+    with ThreadPoolExecutor(1) as other:
+        other.submit(run, replayed, [1]).result()
+        assert not recorded
+        other.submit(run, replayed, [1]).result()
+    assert recorded
+
+
+def test_nothing_is_recorded_that_does_not_fit_or_was_not_wanted(recorded, monkeypatch):
+    run(graphs.Replayed(double, CPU, graphs=False), (1, 1, 1))
+    monkeypatch.setattr(graphs._Recorder, "_fits", lambda self: False)
+    run(graphs.Replayed(double, CPU), (1, 1, 1))
+    assert not recorded
+
+
+def test_only_a_common_shape_is_compiled_and_no_graph_is_freed_alone(recorded):
+    built = []
+
+    def compile():
+        built.append(lambda x, unused: x + x)
+        return built[-1]
+
+    replayed = graphs.Replayed(double, CPU, compile, compile_after=6)
+    run(replayed, (2, 1, 2, 2))
+    assert not built
+    run(replayed, (2, 2, 2, 3))
+    assert recorded == [double, *built] and len(replayed._recorder.graphs) == 2
+
+
+def test_graphs_are_dropped_when_memory_runs_out(recorded, capsys):
+    def crowded(x, unused):
+        if len(x) == 3 and replayed._recorder:
+            raise torch.OutOfMemoryError("CUDA out of memory.")
+        return 2 * x
+
+    replayed = graphs.Replayed(crowded, CPU)
+    run(replayed, (1, 1, 3, 3, 1, 1))
+    assert len(recorded) == 1 and capsys.readouterr().err.count("graphs are dropped") == 1

@@ -71,6 +71,31 @@ def test_depthwise_gradients_equal_autograd(seed, height, width, size, stride):
     torch.testing.assert_close(actual, expected, atol=1e-4, rtol=0)
 
 
+@given(seeds, st.integers(0, 2))
+def test_kernels_in_bfloat16_give_their_float32_results_rounded(seed, samples):
+    torch.manual_seed(seed)
+    maps, weight = torch.randn(2, 6, 7, 20).bfloat16(), torch.randn(20, 1, 3, 3)
+    boxes, levels = 7 * torch.rand(2, 3, 2, 2).sort(2).values.flatten(2), torch.randint(-1, 1, (2, 3))
+
+    def results(x):
+        pooled, planar = cpu.pool([x], boxes, levels, 2, 2, samples), x.permute(0, 3, 1, 2)
+        (back,) = cpu.unpool([x], boxes, levels, pooled.bfloat16().to(x.dtype), samples)
+        return pooled, back, cpu.depthwise_backward(planar, weight, planar, 1)[0]
+
+    for half, whole in zip(results(maps), results(maps.float()), strict=True):
+        torch.testing.assert_close(half, whole.bfloat16(), atol=0, rtol=0)
+
+
+@given(seeds, st.integers(1, 40), st.integers(1, 9))
+def test_excitation_equals_torchvision(seed, channels, side):
+    torch.manual_seed(seed)
+    block = torchvision.ops.SqueezeExcitation(channels, 8, scale_activation=torch.nn.Hardsigmoid)
+    x, layers = 9 * torch.randn(2, channels, side, 3), (block.fc1, block.fc2)
+    excite = cpu.exciter(*(p for layer in layers for p in (layer.weight.flatten(1), layer.bias)))
+    actual = excite(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+    torch.testing.assert_close(actual, block(x), atol=1e-4, rtol=0)
+
+
 def test_triton_kernels_equal_torchvision(python):
     """On the GPU if there is one, and otherwise in Triton's interpreter."""
     pytest.importorskip("triton")
@@ -99,7 +124,7 @@ def compile_for_hopper(kernel, kinds, constants, warps):
 def test_triton_nms_compiles_for_sm90():
     kernel = pytest.importorskip("frcnn.kernels.gpu_nms").nms
     kinds = {"boxes": "*fp32", "counts": "*i32", "kept": "*i32", "threshold": "fp32"}
-    assert compile_for_hopper(kernel, kinds, {"TILE": 128}, 8)
+    assert compile_for_hopper(kernel, kinds, {"TILE": 64}, 8)
 
 
 @pytest.mark.parametrize("samples", [0, 2])

@@ -57,9 +57,10 @@ class _Recorder:
         return {"pool": torch.cuda.graph_pool_handle(), "stream": torch.cuda.Stream(self.device)}
 
     def has_room(self) -> bool:
+        return len(self.graphs) < MAX_GRAPHS if self.graphs else self._fits()
+
+    def _fits(self) -> bool:
         """The pool needs as much again as an eager step, which new shapes must still take."""
-        if self.graphs:
-            return len(self.graphs) < MAX_GRAPHS
         step = torch.cuda.memory_reserved(self.device) - torch.cuda.memory_allocated(self.device)
         return torch.cuda.mem_get_info(self.device)[0] > step
 

@@ -18,7 +18,7 @@ _LONGEST_SUM = 2048
 
 
 def can_pack(dtype: torch.dtype) -> bool:
-    if not torch.backends.mkldnn.is_available():
+    if not (torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled):
         return False
     return dtype == torch.float32 or (dtype == torch.bfloat16 and _has_bfloat16_kernels())
 

@@ -42,7 +42,7 @@ class Learner:
         self.result = light_copy(model, frozen) if recipe.average else model
         """The weights to validate and save: the EMA, if the recipe keeps one."""
         self._precision = resolve_precision(recipe.precision, device, training=True)
-        self._half = half_precision(self._precision)
+        self.half = half_precision(self._precision)
         self.optimiser = Optimiser(model, recipe, scaled=self._precision == "float16")
         self._weights = list(self.optimiser.weights.values())
         self._ema = [self.result.get_parameter(name) for name in self.optimiser.weights]
@@ -53,7 +53,7 @@ class Learner:
     @property
     def precision(self) -> Precision:
         """The type that the dense layers run in."""
-        return "float32" if self._half.failure else self._precision
+        return "float32" if self.half.failure else self._precision
 
     def losses(self, model: RCNN, batch: Batch) -> Losses:
         return _losses(self.stage, self.precision, model, batch)
@@ -73,7 +73,7 @@ class Learner:
             try:
                 if self._precision == "float32":
                     return exact()
-                return self._half.attempt(partial(self._step, self._precision, batch, share), exact)
+                return self.half.attempt(partial(self._step, self._precision, batch, share), exact)
             except (RuntimeError, MemoryError) as error:
                 if images == 1 or not is_out_of_memory(error):
                     raise

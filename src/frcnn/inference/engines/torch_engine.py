@@ -3,6 +3,7 @@
 import copy
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import Any, Self
 
@@ -17,6 +18,7 @@ from frcnn.accelerate.precision import half_precision, resolve_precision
 from frcnn.config import Config, Precision
 from frcnn.errors import FrcnnError
 from frcnn.fallback import is_out_of_memory
+from frcnn.garbage import collector_paused
 from frcnn.inference.engines.protocol import Input, Output
 from frcnn.models.rcnn import RCNN
 from frcnn.ops.packed import ONEDNN, can_pack
@@ -47,7 +49,7 @@ class TorchEngine:
         self._on_gpu = self.device.type == "cuda"
         exact = precision == "auto" and not self._on_gpu and _is_imported(self.config)
         self._precision = resolve_precision("float32" if exact else precision, self.device)
-        self._half = half_precision(self._precision)
+        self.half = half_precision(self._precision)
         self._network: FastNetwork | None = None
         self._built_from: object = None
         self._weights = [
@@ -63,10 +65,11 @@ class TorchEngine:
     @property
     def precision(self) -> Precision:
         """The type that the dense layers run in."""
-        return "float32" if self._half.failure else self._precision
+        return "float32" if self.half.failure else self._precision
 
     def run(self, inputs: Sequence[Input], min_score: float) -> list[Output]:
-        with using(self.device):
+        # The first run imports Numba or Triton.
+        with using(self.device), nullcontext() if self._network else collector_paused():
             while True:
                 try:
                     return self._on_network(partial(self._detect_all, inputs, min_score))
@@ -129,7 +132,7 @@ class TorchEngine:
         exact = partial(in_precision, "float32")
         if self._precision == "float32":
             return exact()
-        return self._half.attempt(partial(in_precision, self._precision), exact)
+        return self.half.attempt(partial(in_precision, self._precision), exact)
 
     def _built(self, precision: Precision, pack: bool) -> FastNetwork:
         # The versions show whether the program has changed `model`'s weights since.

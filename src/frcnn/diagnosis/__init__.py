@@ -1,0 +1,1 @@
+"""What `frcnn doctor` finds out: the machine, and which routes work on it."""
