@@ -44,6 +44,7 @@ class Accelerator:
                 raise
             cause = first_line(error)
         result = plain()  # out here, the traceback no longer holds the first try's tensors
-        self.failure = cause
-        console.print(f"{self.name} failed ({cause}), so {self.instead}.")
+        if not self.failure:  # `plain` may have met the same failure further in
+            self.failure = cause
+            console.print(f"{self.name} failed ({cause}), so {self.instead}.")
         return result

@@ -114,7 +114,7 @@ def test_detection_outlives_an_accelerator(breaking, plain, monkeypatch, capsys)
     assert line.startswith(f"{name} failed (not on this machine), so ")
 
 
-@pytest.mark.parametrize("breaking", [b for b in BREAKS if b is not break_onednn])
+@pytest.mark.parametrize("breaking", BREAKS)
 def test_training_outlives_an_accelerator(breaking, plain, monkeypatch, capsys):
     name, options = breaking(monkeypatch)
     assert_near(gradient(learner_for(**options)), plain[1])

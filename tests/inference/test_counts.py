@@ -67,6 +67,9 @@ def test_the_starter_counts_past_limits_that_are_too_low_for_an_image(starter):
     narrow = copy.copy(starter.model)
     changes = {"head": {"max_detections": 2}, "rpn": {"test_top": (12, 6)}}
     narrow.config = override(narrow.config, changes)
-    detector, scene = frcnn.Detector(TorchEngine(narrow, "cpu")), np.tile(photo(200, 200), (2, 3, 1))
+    detector, scene = (
+        frcnn.Detector(TorchEngine(narrow, "cpu")),
+        np.tile(photo(200, 200), (2, 3, 1)),
+    )
     assert len(next(detector.stream([scene], widen=False))[1]) <= 2
     assert len(detector(scene)) == len(starter(scene)) >= 6

@@ -57,7 +57,9 @@ def test_detections_do_not_depend_on_the_batch(starter):
         255 - photo(500, 375),
         photo(495, 375),
     ]
-    batched = frcnn.Detector(TorchEngine(starter.engine.model, "cpu"))
+    batched = frcnn.Detector(TorchEngine(starter.model, "cpu", precision=starter.engine.precision))
+    # A CPU takes them one by one.
+    batched.engine._batches = lambda inputs: [[0, 1, 3, 4], [2]]
     batched.engine.batch_size = 4
     for image, found in zip(images, batched(images, min_score=0.05), strict=True):
         assert_same(found, starter(image, min_score=0.05))
@@ -71,7 +73,8 @@ def test_threads_may_share_a_detector(starter):
 
 
 def test_the_fast_form_equals_the_training_form(starter):
-    engine = starter.engine
+    engine = TorchEngine(starter.model, "cpu", precision="float32")
+    frcnn.Detector(engine)(EXAMPLE)
     inputs = *engine.stack([prepare(EXAMPLE, starter.config).whole]), torch.tensor(0.05)
     with torch.no_grad():
         torch.testing.assert_close(

@@ -48,13 +48,15 @@ def test_a_live_source_is_answered_before_it_refills_its_buffer(small):
 
 def test_a_used_detector_pickles(small):
     found = small(EXAMPLE, 0.3)
-    assert len(found) and pickle.loads(pickle.dumps(small))(EXAMPLE, 0.3).to_dict() == found.to_dict()
+    assert (
+        len(found) and pickle.loads(pickle.dumps(small))(EXAMPLE, 0.3).to_dict() == found.to_dict()
+    )
 
 
 def test_loading_and_detecting_work_in_any_mode_and_leave_the_host_as_it_was(starter):
     state, threads = torch.get_rng_state(), torch.get_num_threads()
     with torch.inference_mode(), torch.autocast("cpu", torch.float16):
-        found = frcnn.load(device="cpu")([EXAMPLE] * 2)
+        found = frcnn.load(device="cpu", precision=starter.engine.precision)([EXAMPLE] * 2)
     np.testing.assert_allclose(found[1].boxes, starter(EXAMPLE).boxes, atol=0.5)
     assert torch.equal(state, torch.get_rng_state()) and threads == torch.get_num_threads()
 
@@ -84,7 +86,9 @@ with multiprocessing.get_context("fork").Pool(1) as pool:
     assert python("-c", code).split() == ["2", "True"]
 
 
-@pytest.mark.parametrize(("value", "expected"), [("2", 2), ("3,1", 3), ("99", 8), ("", 8), ("0", 8)])
+@pytest.mark.parametrize(
+    ("value", "expected"), [("2", 2), ("3,1", 3), ("99", 8), ("", 8), ("0", 8)]
+)
 def test_one_setting_limits_the_threads(value, expected, monkeypatch):
     monkeypatch.setattr(parallel, "cores", lambda: 8)
     monkeypatch.setenv("OMP_NUM_THREADS", value)

@@ -75,7 +75,10 @@ def test_depthwise_gradients_equal_autograd(seed, height, width, size, stride):
 def test_kernels_in_bfloat16_give_their_float32_results_rounded(seed, samples):
     torch.manual_seed(seed)
     maps, weight = torch.randn(2, 6, 7, 20).bfloat16(), torch.randn(20, 1, 3, 3)
-    boxes, levels = 7 * torch.rand(2, 3, 2, 2).sort(2).values.flatten(2), torch.randint(-1, 1, (2, 3))
+    boxes, levels = (
+        7 * torch.rand(2, 3, 2, 2).sort(2).values.flatten(2),
+        torch.randint(-1, 1, (2, 3)),
+    )
 
     def results(x):
         pooled, planar = cpu.pool([x], boxes, levels, 2, 2, samples), x.permute(0, 3, 1, 2)
