@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from frcnn.install import install_advice
+
 
 class FrcnnError(Exception):
     """Something the user can put right. The message is one line that names the cause and fix."""
@@ -29,11 +31,11 @@ class NoLabelsError(DataError):
 
 
 @contextmanager
-def needs_extra(name: str) -> Iterator[None]:
-    """Around the import of an optional library: say how to install it if it is missing."""
+def needs_extra(name: str | None = None) -> Iterator[None]:
+    """Say how to install a library that is missing: the extra `name`, or the library's own."""
     try:
         yield
     except ImportError as error:
-        raise FrcnnError(
-            f'This needs the {name} extra. In frcnn\'s source folder, run: pip install ".[{name}]"'
-        ) from error
+        if advice := install_advice(error, name):
+            raise FrcnnError(advice) from error
+        raise

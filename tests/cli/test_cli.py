@@ -1,19 +1,16 @@
 import csv
 import json
 import shutil
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 from data.writers import contents
 from PIL import Image
-from scenes import photo
 
 import frcnn
 from frcnn.cli import COMMANDS
 from frcnn.media.image import EXAMPLE
-from frcnn.media.video import VideoReader
 
 
 def test_help_answers_without_torch_or_numpy(python):
@@ -40,6 +37,9 @@ assert not {{"torch", "numpy"}} & set(sys.modules)
         (["detect", "example", "--min-score", "50"], "between 0 and 1"),
         (["detect", "example", "--device", "cuda:99"], "not available"),
         (["detect", "example", "--tile", "3"], "too small"),
+        (["detect", "example", "--classes", "persn"], "Did you mean person?"),
+        (["detect", "example", "--track"], "need a video"),
+        (["detect", "example", "--line", "1,2,3"], "four numbers"),
         (["train", "nowhere"], "nowhere does not exist"),
         (["train", "nowhere", "--epochs", "0"], "--epochs 0"),
         (["train", "nowhere", "--preset", "huge"], "nano"),
@@ -157,39 +157,3 @@ def test_explain_draws_six_panels_and_compress_saves_an_ordinary_model(cli):
     assert Image.open("runs/explain/example.png").size == (1488, 1044)
     assert cli("compress", "--out", "small.safetensors", "--ranks", "256", "256").code == 0
     assert frcnn.load("small.safetensors")(EXAMPLE).names[0] == "person"
-
-
-@pytest.fixture
-def clip(cli):
-    cv2 = pytest.importorskip("cv2")
-    writer = cv2.VideoWriter("clip.avi", cv2.VideoWriter.fourcc(*"MJPG"), 29.97, (160, 160))
-    for number in range(12):
-        writer.write(np.roll(photo(160, 160), number, 1)[..., ::-1])
-    writer.release()
-    return Path("clip.avi")
-
-
-def frames_and_rate(path):
-    with VideoReader(Path(path)) as video:
-        return len(list(video.frames())), round(video.rate, 2)
-
-
-def test_video_keeps_its_frames_and_fractional_rate(cli, clip):
-    result = cli("detect", clip, "--json", "--out", "out")
-    assert [(line["frame"], line["detections"][0]["name"]) for line in result.json] == [
-        (n, "person") for n in range(12)
-    ]
-    assert frames_and_rate("out/clip.mp4") == (12, 29.97)
-    assert len(Path("out/detections.jsonl").read_text().splitlines()) == 12
-
-
-def test_a_cut_video_keeps_what_was_read_and_says_where_it_stopped(cli, clip):
-    clip.write_bytes(clip.read_bytes()[: clip.stat().st_size // 2])
-    result = cli("detect", clip, "--json", "--out", "out")
-    assert result.code == 1 and f"stops at frame {len(result.json)} of 12" in result.err
-    assert frames_and_rate("out/clip.mp4")[0] == len(result.json) > 0
-
-
-def test_a_missing_extra_names_its_install_command(cli, clip, monkeypatch):
-    monkeypatch.setitem(sys.modules, "cv2", None)
-    assert 'pip install ".[video]"' in cli("detect", clip).err

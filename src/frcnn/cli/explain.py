@@ -13,7 +13,7 @@ def declare(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--out", type=Path, metavar="FILE", help="a .png or .jpg (default: under runs/explain)"
     )
-    options.add(parser, "model", "min-score", "device", "overwrite")
+    options.add(parser, "model", "min-score", "device", "precision", "overwrite")
 
 
 def run(arguments: Namespace) -> None:
@@ -27,7 +27,8 @@ def run(arguments: Namespace) -> None:
     if out.suffix.lower() not in (".png", ".jpg", ".jpeg"):
         raise SettingsError(f"--out must be a folder, a .png or a .jpg, not {out}.")
     check_output(out, arguments.overwrite, source)
-    image, detector = read_image(source), load(arguments.model, device=arguments.device)
+    detector = load(arguments.model, device=arguments.device, precision=arguments.precision)
+    image = read_image(source, detector.config.input.intensity)
 
     from frcnn.report.explain import explain
 

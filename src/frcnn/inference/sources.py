@@ -1,39 +1,38 @@
 """Detecting in a mixed list of images, folders, videos and cameras."""
 
-from collections.abc import Callable, Iterator, Sequence
+import difflib
+from collections import Counter, deque
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from frcnn.data.tree import is_image, walk
+import numpy as np
+
+from frcnn.data.tree import fold, is_image, walk
 from frcnn.detections import Detections
-from frcnn.errors import FrcnnError, ImageError
+from frcnn.errors import FrcnnError, ImageError, SettingsError
+from frcnn.inference.crossings import Line, LineCounter
 from frcnn.inference.detector import Detector
 from frcnn.inference.proposals import SELECTIVE_SEARCH, given_proposals
-from frcnn.inference.saver import Saver
-from frcnn.media.image import find_image
+from frcnn.inference.result import Result
+from frcnn.inference.tracking import Tracker
+from frcnn.media.image import Page, find_image, is_animation, pages
 from frcnn.media.video import VideoReader, is_camera, is_video
-from frcnn.progress import track
+from frcnn.progress import console, track
 
-Result = tuple[dict[str, Any], Detections]
+OnError = Callable[[FrcnnError], None]
 
 
-def list_sources(
-    names: Sequence[str], out: Path, on_error: Callable[[FrcnnError], None]
-) -> list[Path]:
+def list_sources(names: Sequence[str], out: Path, on_error: OnError) -> list[Path]:
     """Folders become their images and videos, without the earlier results in `out`."""
     sources = []
     for name in names:
         path = find_image(name)
         if path.is_dir():
-            found = [file for file in walk(path) if is_image(file) or is_video(file)]
-            if (results := out.resolve()) != path.resolve() and results.is_relative_to(
-                path.resolve()
-            ):
-                found = [file for file in found if not file.resolve().is_relative_to(results)]
-            sources += found
-            if not found:
-                on_error(ImageError(f"{name} holds no images or videos."))
+            sources += _list_folder(path, out.resolve(), on_error)
         elif path.exists() or is_camera(path):
             sources.append(path)
         else:
@@ -41,47 +40,105 @@ def list_sources(
     return list(dict.fromkeys(sources))
 
 
-def detect_sources(
-    detector: Detector,
-    sources: Sequence[Path],
-    saver: Saver,
-    on_error: Callable[[FrcnnError], None],
-    *,
-    proposals: str | None = None,
-    **settings: Any,
-) -> Iterator[Result]:
-    """Yield each image's and frame's record and detections, in order, having saved them."""
-    for moving, group in groupby(sources, is_video):
-        paths = list(group)
-        if moving:
-            for path in paths:
+def _list_folder(folder: Path, results: Path, on_error: OnError) -> list[Path]:
+    files = walk(folder)
+    if results != folder.resolve() and results.is_relative_to(folder.resolve()):
+        files = [file for file in files if not file.resolve().is_relative_to(results)]
+    found = [file for file in files if is_image(file) or is_video(file)]
+    others = _by_kind(sorted(set(files) - set(found)))
+    if not found:
+        only = f", only {others}" if others else ""
+        on_error(ImageError(f"{folder} holds no images or videos that can be read{only}."))
+    elif others:
+        console.print(f"Passed over in {folder}, as no known kind of image or video: {others}.")
+    return found
+
+
+def _by_kind(files: Sequence[Path]) -> str:
+    """As in `notes.txt, 12 .xml files`."""
+    counts = Counter(file.suffix.lower() for file in files)
+    examples = {file.suffix.lower(): file.name for file in files}
+    return ", ".join(
+        examples[suffix] if count == 1 else f"{count} {suffix or 'suffixless'} files"
+        for suffix, count in counts.most_common()
+    )
+
+
+def choose_classes(known: Sequence[str], wanted: str) -> list[str]:
+    """The model's classes that `wanted` lists, between commas and in any letter case."""
+    loose, chosen = {fold(name): name for name in known}, []
+    for name in [wanted] if wanted in known else map(str.strip, wanted.strip(", ").split(",")):
+        if name not in known and fold(name) not in loose:
+            close = difflib.get_close_matches(name, known, 1)
+            hint = f"Did you mean {close[0]}?" if close else f"It knows {', '.join(known)}."
+            raise SettingsError(f"The model has no class {name!r}. {hint}")
+        chosen.append(name if name in known else loose[fold(name)])
+    return list(dict.fromkeys(chosen))
+
+
+@dataclass(frozen=True)
+class Search:
+    """What to look for, and how."""
+
+    detector: Detector
+    classes: Sequence[str]
+    on_error: OnError
+    min_score: float | None = None
+    tile: int | None = None
+    proposals: str | None = None
+    tracked: bool = False
+    line: Line | None = None
+
+    def results(self, sources: Sequence[Path]) -> Generator[Result, None, None]:
+        """Of each image, page and frame, in order."""
+        for moving, group in groupby(sources, is_video):
+            if not moving:
+                yield from self._in_images(list(group), sources)
+                continue
+            for path in group:
                 try:
-                    if proposals not in (None, SELECTIVE_SEARCH):
-                        raise ImageError(f"A proposal file cannot serve the video {path}.")
-                    yield from _detect_video(detector, path, saver, proposals=proposals, **settings)
+                    yield from self._in_video(path)
                 except ImageError as error:
-                    on_error(error)
-            continue
-        given = given_proposals(proposals, paths, sources)
-        stream = detector.stream(paths, proposals=given, on_error=on_error, **settings)
-        for path, found in track(stream, "Detecting", len(paths)):
-            record = {"source": str(path), **found.to_dict()}
-            saver.add_image(path, record, found)
-            yield record, found
+                    self.on_error(error)
 
+    def _in_images(self, paths: Sequence[Path], sources: Sequence[Path]) -> Iterator[Result]:
+        images: list[Path | Page] = [image for path in paths for image in pages(path) or [path]]
+        for path in filter(is_animation, paths):
+            console.print(f"Only the first frame of {path} is read. For all, save it as a video.")
+        files = [image.path if isinstance(image, Page) else image for image in images]
+        given = given_proposals(self.proposals, files, sources)
+        stream = self._stream(images, proposals=given, on_error=self.on_error)
+        with closing(stream):
+            for image, found in track(stream, "Detecting", len(images)):
+                if isinstance(image, Page):
+                    yield Result(image.path, image, found, image.index)
+                else:
+                    yield Result(image, image, found)
 
-def _detect_video(
-    detector: Detector, path: Path, saver: Saver, **settings: Any
-) -> Iterator[Result]:
-    with VideoReader(path) as video, saver.video(path, video.rate) as add_frame:
-        stream = track(detector.stream(video.frames(), **settings), path.name, video.length or None)
-        for number, (frame, found) in enumerate(stream):
-            record = {
-                "source": str(path),
-                "frame": number,
-                "time": round(number / video.rate, 4),
-                **found.to_dict(),
-            }
-            add_frame(frame, record, found)
-            yield record, found
-    video.require_complete()
+    def _in_video(self, path: Path) -> Iterator[Result]:
+        if self.proposals not in (None, SELECTIVE_SEARCH):
+            raise ImageError(f"A proposal file cannot serve the video {path}.")
+        times: deque[float] = deque()
+
+        def frames() -> Iterator[np.ndarray]:
+            for frame, seconds in video.timed_frames():
+                times.append(seconds)
+                yield frame
+
+        counter = LineCounter(self.line) if self.line else None
+        with (
+            VideoReader(path) as video,
+            closing(self._stream(frames(), proposals=self.proposals, live=video.live)) as stream,
+        ):
+            tracker, crossings = Tracker(video.rate) if self.tracked else None, None
+            for number, (frame, found) in enumerate(track(stream, path.name, video.length or None)):
+                if tracker:
+                    found = tracker.follow(found)
+                    crossings = counter.count(found, tracker.alive) if counter else None
+                yield Result(path, frame, found, number, times.popleft(), video.rate, crossings)
+        video.require_complete()
+
+    def _stream(self, images: Any, **options: Any) -> Generator[tuple[Any, Detections], None, None]:
+        wanted = np.isin(self.detector.classes, self.classes)
+        for image, found in self.detector.stream(images, self.min_score, tile=self.tile, **options):
+            yield image, found[wanted[found.labels]]

@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -17,7 +18,7 @@ from PIL.JpegImagePlugin import JpegImageFile
 from PIL.TiffImagePlugin import TiffImageFile
 
 from frcnn.config import Intensity
-from frcnn.errors import ImageError
+from frcnn.errors import ImageError, needs_extra
 from frcnn.media.raster import Raster, is_transparency
 from frcnn.media.signatures import HEAD, is_deep_png, is_heic, is_tiff, unreadable
 
@@ -116,7 +117,7 @@ def pages(path: Path) -> list[Page]:
 
     try:
         with _explained(path), open_tiff(path) as tiff:
-            indices = picture_pages(tiff)
+            indices = list(picture_pages(tiff))
     except ImageError:
         return []  # decoding it says why
     return [Page(path, index) for index in indices] if len(indices) > 1 else []
@@ -185,8 +186,8 @@ def _from_file(file: BinaryIO) -> Image.Image | Raster:
     except UnidentifiedImageError as error:
         raise ValueError(unreadable(head)) from error
     if is_deep_png(head) and not isinstance(image, Raster):
-        from imagecodecs import png_decode
-
+        with needs_extra():
+            from imagecodecs import png_decode
         orientation = _orientation(image)
         file.seek(0)
         return Raster.of(png_decode(file.read()), has_alpha=True, orientation=orientation)
@@ -198,7 +199,7 @@ def _from_tiff(file: BinaryIO, index: int | None) -> Image.Image | Raster:
 
     with open_tiff(file) as tiff:
         if index is None:
-            index, *others = picture_pages(tiff)
+            index, *others = list(islice(picture_pages(tiff), 2)) or [0]
             if others:
                 warnings.warn(_FIRST_PAGE, stacklevel=1)
         page = tiff.pages[index].aspage()

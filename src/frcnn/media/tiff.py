@@ -2,12 +2,14 @@
 
 import logging
 import math
+from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
-from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffFile, TiffPage
+from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, PREDICTOR, TiffFile, TiffPage
 
+from frcnn.errors import needs_extra
 from frcnn.media.raster import Raster, is_transparency
 
 _COLOURS: dict[int, int] = {
@@ -15,6 +17,7 @@ _COLOURS: dict[int, int] = {
     PHOTOMETRIC.MINISBLACK: 1,
     PHOTOMETRIC.RGB: 3,
 }
+_BUILT_IN = COMPRESSION.NONE, COMPRESSION.ADOBE_DEFLATE, COMPRESSION.DEFLATE, COMPRESSION.PACKBITS
 _MAX_BANDS = 16
 _MAX_BYTES = 1 << 32
 
@@ -24,17 +27,16 @@ for _library in ("tifffile", "PIL.TiffImagePlugin"):
 
 
 def open_tiff(file: BinaryIO | Path) -> TiffFile:
-    tiff = TiffFile(file, name="image")
-    tiff.pages.useframes = False
-    return tiff
+    return TiffFile(file, name="image")
 
 
-def picture_pages(tiff: TiffFile) -> list[int]:
+def picture_pages(tiff: TiffFile) -> Iterator[int]:
     """The pages that are pictures in their own right, not previews or masks of another."""
-    if _bands_last(tiff):
-        return [0]
-    pages = (page.aspage() for page in tiff.pages)
-    return [n for n, page in enumerate(pages) if not (page.is_reduced or page.is_mask)] or [0]
+    # Counting first breaks a damaged file's circle of pages, which iterating would follow.
+    for index in range(1 if _bands_last(tiff) else len(tiff.pages)):
+        page = tiff.pages[index].aspage()
+        if not (page.is_reduced or page.is_mask):
+            yield index
 
 
 def read_page(tiff: TiffFile, page: TiffPage) -> Raster | None:
@@ -47,6 +49,9 @@ def read_page(tiff: TiffFile, page: TiffPage) -> Raster | None:
         return None
     if len(page.dataoffsets) < math.prod(page.chunked):
         raise ValueError("it is damaged, and lacks some of its pixels")
+    if page.compression not in _BUILT_IN or page.predictor > PREDICTOR.HORIZONTAL:
+        with needs_extra():
+            import imagecodecs  # noqa: F401
     if _bands_last(tiff):
         pixels = tiff.asarray(maxworkers=1)
     else:

@@ -1,0 +1,1 @@
+"""What `detect` writes: tables, label files, pictures and videos."""
