@@ -44,11 +44,15 @@ def ink(pixels):
 
 @pytest.fixture(params=["with fonts", "without"])
 def any_machine(request, monkeypatch):
+    def forget():
+        for cached in (fonts.lettering, fonts._runs, fonts._font_for):
+            cached.cache_clear()
+
     if request.param == "without":
         monkeypatch.setattr(fonts, "installed_fonts", list)
+    forget()
     yield
-    fonts._runs.cache_clear()
-    fonts.lettering.cache_clear()
+    forget()
 
 
 def test_different_names_never_look_the_same(any_machine):
@@ -68,7 +72,7 @@ def test_captions_can_be_turned_off():
 
 
 def test_no_caption_covers_another():
-    caption, image = Caption(["cat"], (255, 0, 0), 12), Image.new("RGB", (200, 200), "white")
+    caption, image = Caption(["cat"], (255, 255, 0), 12), Image.new("RGB", (200, 200), "white")
     left_out = place_captions(image, np.array([[50, 50, 150, 150]] * 5), [caption] * 5)
     covered = (np.asarray(image) != 255).any(2).sum()
     assert left_out == 2 and covered == 3 * np.prod(caption.extent)

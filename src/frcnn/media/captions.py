@@ -29,9 +29,10 @@ class Caption(NamedTuple):
     def paste(self, image: Image.Image, x: int, y: int) -> None:
         width, height = self.extent
         image.paste(self.colour, (x, y, x + width, y + height))
+        ink = "black" if np.dot(self.colour, (0.3, 0.59, 0.11)) > 128 else "white"
         for word in self.words:
             mask = lettering(word, self.size)
-            image.paste("black", (x + self._gap, y), mask)
+            image.paste(ink, (x + self._gap, y), mask)
             x += mask.width + self._gap
 
 

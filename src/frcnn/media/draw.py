@@ -26,7 +26,7 @@ def class_colour(label: int) -> Colour:
 def draw(source: ImageLike, found: Detections, *, captions: bool = True) -> Image.Image:
     """A copy of the image, at any scale, with the detections on it.
 
-    Captions give each name and score. In a crowd they shorten, and then give way to a legend.
+    Captions give each name and score. In a crowd they shrink, and then give way to a legend.
     """
     image = read_image(source)
     image = image.copy() if image is source else image
@@ -91,8 +91,9 @@ def _captions(image: Image.Image, found: Detections, size: int) -> list[Caption]
         ids = [f"#{id}" for id in found.track_ids]
         choices = [ids, names], [ids]
     colours = [class_colour(label) for label in found.labels]
-    for columns in choices:
-        captions = [Caption(words, c, size) for *words, c in zip(*columns, colours, strict=True)]
+    small = max(size // 2, text_size(image, 0))
+    for columns, points in (choices[0], size), (choices[0], small), (choices[1], small):
+        captions = [Caption(words, c, points) for *words, c in zip(*columns, colours, strict=True)]
         covered = sum(math.prod(caption.extent) for caption in captions) / math.prod(image.size)
         if len(found) <= _FEW or covered <= _MOST_COVERED:
             return captions

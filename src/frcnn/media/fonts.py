@@ -50,6 +50,7 @@ def _runs(text: str) -> list[tuple[str, Font]]:
     return [(part if font else part.encode("unicode_escape").decode(), font) for part, font in runs]
 
 
+@lru_cache(4096)
 def _font_for(text: str) -> Font:
     return next((font for font in installed_fonts() if _covers(font, text)), None)
 
