@@ -1,10 +1,11 @@
-"""Timing ours and a peer in turns, and printing the result beside its target."""
+"""Timing ours and a peer in turns, and printing the result."""
 
 import ctypes
 import gc
 import os
 import re
 import statistics
+import subprocess
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -27,11 +28,11 @@ def seconds(work):
 
 
 def print_header():
-    print("| Work | Peer (ms) | frcnn (ms) | Speed-up | Target | Warm-up (s) |")
-    print("|---|--:|--:|--:|--:|--:|")
+    print("| Work | Peer (ms) | frcnn (ms) | Speed-up | Warm-up (s) |")
+    print("|---|--:|--:|--:|--:|")
 
 
-def race(name, peer, ours, target=None, *, budget=5.0):
+def race(name, peer, ours, *, budget=5.0):
     """Medians over alternating calls, so that a busy moment costs both alike."""
     # A GPU records its graphs on the second call.
     warm = [(seconds(peer), seconds(ours)) for _ in range(2)]
@@ -41,12 +42,35 @@ def race(name, peer, ours, target=None, *, budget=5.0):
     ):
         rounds.append((seconds(peer), seconds(ours)))
     theirs, mine = map(statistics.median, zip(*rounds, strict=True))
-    goal = f"{target:g}×" if target else ""
     first = " / ".join(f"{sum(side):.1f}" for side in zip(*warm, strict=True))
     print(
-        f"| {name} | {1e3 * theirs:,.1f} | {1e3 * mine:,.1f} | {theirs / mine:.2f}× | {goal} | {first} |",
+        f"| {name} | {1e3 * theirs:,.1f} | {1e3 * mine:,.1f} | {theirs / mine:.2f}× | {first} |",
         flush=True,
     )
+
+
+class Worker:
+    """Python code in a process of its own, so that it may use another checkout's `source` folder.
+
+    `setup` runs once, and `work` at each call. The process ends when its input is closed.
+    """
+
+    def __init__(self, setup, work, source=None):
+        code = (
+            f"import sys, frcnn\n{setup}\nfor _ in sys.stdin:\n {work}\n print('done', flush=True)"
+        )
+        self.process = subprocess.Popen(
+            [sys.executable, "-c", code],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+            env=os.environ | ({"PYTHONPATH": str(source)} if source else {}),
+        )
+
+    def __call__(self):
+        print(file=self.process.stdin, flush=True)
+        if "done\n" not in self.process.stdout:
+            sys.exit("A worker failed.")
 
 
 def megabytes(field, process="self"):
@@ -73,6 +97,9 @@ def peak_megabytes(build, device):
 
 def _process_peak(build):
     work = build()
+    if isinstance(work, Worker):
+        work(), work()
+        return megabytes("VmHWM", work.process.pid)
     gc.collect()
     ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")  # forget what making random weights took

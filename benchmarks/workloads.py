@@ -3,8 +3,8 @@
 frcnn's modules are imported where they are used, so that the peer's memory does not include them.
 """
 
-import copy
 import json
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,47 +13,60 @@ import torch
 import torchvision
 from peer import VGG, as_tensor, photo, random_peer, vgg_peer
 from PIL import Image
+from timing import Worker
 from torch.utils.data import DataLoader
 
 import frcnn
-from frcnn.config import HeadConfig, Recipe
-from frcnn.parallel import cores
+from frcnn.config import HeadConfig, Recipe, override
+from frcnn.parallel import threads
 
 # x1, y1, x2, y2 as shares of any image, and their classes
 OBJECTS = np.float32([[0.1, 0.1, 0.7, 0.9], [0.5, 0.2, 0.9, 0.6], [0.2, 0.6, 0.4, 0.8]])
 LABELS = np.array([1, 5, 9])
+MIN_SCORE = 0.05  # torchvision's default
 SGD = Recipe(optimiser="sgd", learning_rate=1e-7, average=False, frozen_stride=0)
 
 
 @dataclass
 class Network:
-    """One architecture on both sides. On a GPU the peer is tuned: bfloat16 and channels-last."""
+    """One architecture on both sides. The peer is tuned: channels-last, and at `precision`."""
 
     variant: str
     device: str
+    precision: str
     classes: int = 91
     compile: bool | None = None
     """On a GPU, compile our side at once, instead of when a long job has earned it."""
+    trained: bool = False
+    """Use torchvision's COCO weights. Random ones leave every proposal in play."""
 
     def peer(self):
-        model = self._stock().to(self.device)
-        return model.to(memory_format=torch.channels_last) if self.device == "cuda" else model
+        return self._stock().to(self.device, memory_format=torch.channels_last)
 
     def ours(self):
-        from frcnn.inference.engines.torch_engine import TorchEngine
+        from frcnn.checkpoint.model_file import save_model
         from frcnn.models.rcnn import RCNN
         from frcnn.presets import PRESETS
 
-        if self.variant != VGG:
-            return frcnn.from_torchvision(self._stock(), device=self.device, compile=self.compile)
-        model = RCNN(PRESETS["faster-vgg16"].model, list(map(str, range(1, self.classes))))
-        return frcnn.Detector(TorchEngine(model, self.device, compile=self.compile))
+        if self.variant == VGG:
+            model = RCNN(PRESETS["faster-vgg16"].model, list(map(str, range(1, self.classes))))
+        else:
+            model = frcnn.from_torchvision(self._stock()).model
+        with tempfile.TemporaryDirectory() as folder:
+            save_model(model, path := Path(folder, "model.safetensors"))
+            return self.load(path)
+
+    def load(self, model):
+        # On a GPU, frcnn chooses for itself: float16 to detect, and bfloat16 to train.
+        precision = self.precision if self.device == "cpu" else "auto"
+        return frcnn.load(model, device=self.device, precision=precision, compile=self.compile)
 
     def learner(self, recipe):
         from frcnn.training.learner import Learner
         from frcnn.training.stages import SCHEDULES
 
-        model, device = copy.deepcopy(self.ours().engine.model), torch.device(self.device)
+        model, device = self.ours().model, torch.device(self.device)
+        recipe = override(recipe, {"precision": self.precision})
         return Learner(model, recipe, SCHEDULES["joint"][0], device, compile=self.compile)
 
     def peer_step(self):
@@ -71,11 +84,14 @@ class Network:
         return step
 
     def autocast(self):
-        return torch.autocast("cuda", torch.bfloat16, self.device == "cuda")
+        half = self.precision != "float32"
+        return torch.autocast(self.device, getattr(torch, self.precision) if half else None, half)
 
     def _stock(self):
         if self.variant == VGG:
             return vgg_peer(self.classes)
+        if self.trained:
+            return torchvision.models.get_model(self.variant, weights="DEFAULT").eval()
         return random_peer(self.variant, photo(375, 500), 1e-5, num_classes=self.classes)
 
 
@@ -87,7 +103,8 @@ class Detect:
     size: tuple[int, int]
     batch: int = 1
     compile_peer: bool = False
-    starter: bool = False
+    model: str | None = None
+    """One of frcnn's own models, to time in place of the peer's architecture."""
 
     def peer(self):
         model, images = self.network.peer(), [photo(*self.size)] * self.batch
@@ -103,9 +120,9 @@ class Detect:
         return work
 
     def ours(self):
-        detector = frcnn.load(device=self.network.device) if self.starter else self.network.ours()
+        detector = self.network.load(self.model) if self.model else self.network.ours()
         images = [photo(*self.size)] * self.batch
-        return lambda: detector(images if self.batch > 1 else images[0], 0.05)
+        return lambda: detector(images if self.batch > 1 else images[0], MIN_SCORE)
 
 
 @dataclass
@@ -139,6 +156,22 @@ class Step:
 
     def _boxes(self):
         return torch.tensor(OBJECTS * np.float32(self.size[::-1] * 2))
+
+
+@dataclass
+class Versions:
+    """frcnn against the earlier version in the folder `source`, each with its own defaults."""
+
+    source: Path
+    setup: str
+    work: str
+    our_setup: str | None = None
+
+    def peer(self):
+        return Worker(self.setup, self.work, self.source)
+
+    def ours(self):
+        return Worker(self.our_setup or self.setup, self.work)
 
 
 def write_photos(folder, count):
@@ -194,14 +227,14 @@ class Folder:
         detector = self.network.ours()
 
         def work():
-            for _, found in detector.stream(self.paths, 0.05):
+            for _, found in detector.stream(self.paths, MIN_SCORE):
                 json.dumps(found.to_dict())
 
         return work
 
     def peer_batches(self):
         device = self.network.device
-        options = {"num_workers": min(cores(), 16), "pin_memory": device == "cuda"}
+        options = {"num_workers": min(threads(), 16), "pin_memory": device == "cuda"}
         for images in DataLoader(self.paths, self.batch, collate_fn=_read, **options):
             yield [image.to(device, non_blocking=True).permute(2, 0, 1) / 255 for image in images]
 
@@ -219,7 +252,6 @@ class Epoch(Folder):
         return work
 
     def ours(self):
-        from frcnn.config import override
         from frcnn.data.sample import Sample
         from frcnn.training.batches import batches_for
 
