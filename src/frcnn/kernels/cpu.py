@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 from frcnn.jit import Kernel
-from frcnn.kernels import cpu_conv, cpu_excite, cpu_nms, cpu_roi
+from frcnn.kernels import cpu_conv, cpu_excite, cpu_nms, cpu_overlaps, cpu_roi
+from frcnn.padded import Targets
 
 _WINOGRAD_TILES = 192
 _POOL = threading.Lock()  # some of Numba's thread pools take one caller at a time
@@ -70,6 +71,16 @@ def unpool(
         chosen = _array(levels) == level
         _launch(cpu_roi.backward, _array(features), corners, chosen, pooled, gradient, samples)
     return [torch.from_numpy(gradient).to(maps[0]) for gradient in gradients]
+
+
+def overlaps(
+    candidates: Tensor, areas: Tensor, usable: Tensor, targets: Targets
+) -> tuple[Tensor, ...]:
+    kinds = torch.float32, torch.int64, torch.float32, torch.bool
+    results = tuple(torch.zeros(usable.shape, dtype=kind) for kind in kinds)
+    given = candidates.mT, areas, usable.float(), targets.boxes, targets.ignore, targets.valid
+    _launch(cpu_overlaps.overlaps, *map(_array, given + results))
+    return results
 
 
 def winograd_filters(weight: Tensor) -> Tensor:

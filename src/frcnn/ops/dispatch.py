@@ -40,15 +40,6 @@ def with_kernels(device: torch.device, call: Callable[[ModuleType], T]) -> T:
     )
 
 
-def used_length(valid: Tensor) -> int:
-    """The length of the mask `valid` [N] without its trailing padding, and at least 1.
-
-    This reads values, so it is only for tensors that `is_eager_cpu` allows.
-    """
-    used = valid.nonzero()
-    return int(used[-1]) + 1 if len(used) else 1
-
-
 def is_eager_cpu(tensor: Tensor) -> bool:
     """Whether values can be read for free, so that work on padding can be skipped."""
     return tensor.device.type == "cpu" and not torch.compiler.is_compiling()

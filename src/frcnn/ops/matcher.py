@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from frcnn.ops.boxes import area, intersection
-from frcnn.ops.dispatch import is_eager_cpu, used_length
+from frcnn.ops.dispatch import cpu_kernels, is_eager_cpu
 from frcnn.padded import Targets
 
 _OBJECTS_AT_ONCE = 16
@@ -34,44 +34,40 @@ def match(
 
     So is background that lies mostly on an ignored region. Memory does not grow with G.
     """
-    if is_eager_cpu(candidates) and len(candidates) > 1:
-        # One image at a time stays in the cache and skips the padding that other images need.
-        rules = positive_iou, negative_iou
-        singles = [
-            match(
-                boxes[None], mask[None], _only(targets, i), *rules, best_per_object=best_per_object
-            )
-            for i, (boxes, mask) in enumerate(zip(candidates, usable, strict=True))
-        ]
-        return Matches(*map(torch.cat, zip(*singles, strict=True)))
+    areas = area(candidates).clamp(min=1e-6)
+    measure = cpu_kernels().overlaps if is_eager_cpu(candidates) else _overlaps
+    best, index, covered, chosen = measure(candidates, areas, usable, targets)
+    positive = (best >= positive_iou) & (best > 0)
+    if best_per_object:
+        positive |= chosen
+    low, high = negative_iou
+    # An image without objects has no near misses to prefer, so all of it is background.
+    near = (best >= low) | ~(targets.valid & ~targets.ignore).any(1, keepdim=True)
+    background = near & (best < high) & (covered < high * areas)
+    return Matches(index, positive, usable & background & ~positive)
 
+
+def _overlaps(
+    candidates: Tensor, areas: Tensor, usable: Tensor, targets: Targets
+) -> tuple[Tensor, ...]:
+    """For each candidate: its best IoU, and the object that gives it.
+
+    Then its area on an ignored region, and whether it is some object's best candidate.
+    """
     # Each coordinate in a row of its own lets the overlaps vectorise.
     candidates = candidates.mT.contiguous().mT[:, None]
-    own_area = area(candidates).clamp(min=1e-6)
-    best = torch.zeros_like(usable, dtype=torch.float32)
+    best, covered, chosen = (torch.zeros_like(areas) for _ in range(3))
     index = torch.zeros_like(usable, dtype=torch.int64)
-    covered, chosen = torch.zeros_like(best), torch.zeros_like(best)
     for start in range(0, targets.valid.shape[1], _OBJECTS_AT_ONCE):
         boxes, _, ignore, valid = (t[:, start : start + _OBJECTS_AT_ONCE, None] for t in targets)
         shared = intersection(boxes, candidates) * usable[:, None].float()
-        overlap = shared * (valid & ~ignore).float() / (area(boxes).abs() + own_area - shared)
+        union = area(boxes).abs() + areas[:, None] - shared
+        overlap = shared * (valid & ~ignore).float() / union
         covered = torch.maximum(covered, (shared * (valid & ignore).float()).amax(1))
         highest, which = overlap.max(1)
         index = torch.where(highest > best, which + start, index)
         best = torch.maximum(best, highest)
-        if best_per_object:
-            # Overlaps count as their own marks, so an object that touches nothing marks nothing.
-            marks = overlap * (overlap == overlap.amax(2, keepdim=True))
-            chosen = torch.maximum(chosen, marks.amax(1))
-    positive = ((best >= positive_iou) & (best > 0)) | (chosen > 0)
-    low, high = negative_iou
-    # An image without objects has no near misses to prefer, so all of it is background.
-    near = (best >= low) | ~(targets.valid & ~targets.ignore).any(1, keepdim=True)
-    background = near & (best < high) & (covered < high * own_area[:, 0])
-    return Matches(index, positive, usable & background & ~positive)
-
-
-def _only(targets: Targets, image: int) -> Targets:
-    """One image's targets, without their trailing padding."""
-    count = used_length(targets.valid[image])
-    return Targets(*(field[image, None, :count] for field in targets))
+        # Overlaps count as their own marks, so an object that touches nothing marks nothing.
+        marks = overlap * (overlap == overlap.amax(2, keepdim=True))
+        chosen = torch.maximum(chosen, marks.amax(1))
+    return best, index, covered, chosen > 0

@@ -3,14 +3,12 @@
 B images, L lists in each (pyramid levels or classes), N boxes in each list.
 """
 
-import math
-
 import torch
 from torch import Tensor
 
 from frcnn.config import HeadConfig
 from frcnn.ops.boxes import iou, take
-from frcnn.ops.dispatch import is_eager_cpu, used_length, with_kernels
+from frcnn.ops.dispatch import is_eager_cpu, with_kernels
 from frcnn.padded import PaddedBoxes
 
 
@@ -96,5 +94,6 @@ def trim(padded: PaddedBoxes) -> PaddedBoxes:
     if not is_eager_cpu(padded.valid):
         return padded
     # Each new length costs the head's layers a set-up, so lengths go in steps.
-    count = math.ceil(used_length(padded.valid.any(0)) / 16) * 16
+    used = padded.valid.any(0).nonzero()
+    count = (int(used[-1]) // 16 + 1) * 16 if len(used) else 16
     return PaddedBoxes(*(field[:, :count] for field in padded))
