@@ -1,5 +1,6 @@
 """Writing files without ever leaving half of one."""
 
+import hashlib
 import os
 import secrets
 import shutil
@@ -16,6 +17,11 @@ from frcnn.errors import FrcnnError
 def cache_folder(name: str) -> Path:
     """Where one kind of recomputable result is kept. It may not exist yet, or be writable."""
     return Path(os.environ.get("FRCNN_CACHE") or user_cache_path("frcnn")) / name
+
+
+def cache_key(description: object) -> str:
+    """A file name for whatever has this `repr`."""
+    return hashlib.sha256(ascii(description).encode()).hexdigest()[:32]
 
 
 @contextmanager

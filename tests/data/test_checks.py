@@ -128,7 +128,7 @@ def test_check_counts_and_names_everything_and_writes_nothing(cli, tmp_path):
         "train2.png": "not labelled",
         "train3.xml": "line 1",
         "train6.png": "duplicate",
-        "set": "only in case",
+        "train4.xml": "only in case",
     }
     assert problems.keys() == expected.keys()
     assert all(word in problems[name] for name, word in expected.items())

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from data.writers import PETS, contents, put, write
+from data.writers import PETS, contents, faults, put, write
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
@@ -68,7 +68,7 @@ def test_random_datasets_survive_writing_and_reading(format, drawn):
             )
         notes = write_dataset(Path(folder, "out"), format, CLASSES, splits)
         back = frcnn.load_dataset(Path(folder, "out"))
-        assert (back.format, back.problems) == (format, [])
+        assert (back.format, faults(back)) == (format, [])
         assert described(back.splits, back.classes) == described(splits, CLASSES, format != "yolo")
     has_ignored = any(item[3] for *_, found in drawn for item in found)
     assert ("ignored regions" in " ".join(notes)) == (has_ignored and format == "yolo")

@@ -9,6 +9,7 @@ from data.writers import (
     WRITERS,
     coco_content,
     contents,
+    faults,
     label_files,
     messages,
     put,
@@ -46,7 +47,7 @@ def boxes_of(root, **options):
 def test_random_datasets_survive_each_format(format, dataset):
     with tempfile.TemporaryDirectory() as folder:
         loaded = load_dataset(write(Path(folder), format, dataset))
-    assert (loaded.format, loaded.problems, contents(loaded)) == (format, [], dataset)
+    assert (loaded.format, faults(loaded), contents(loaded)) == (format, [], dataset)
 
 
 @every_format
@@ -133,7 +134,7 @@ def test_spreadsheet_habits_change_nothing(tmp_path, save):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ("a.jpg,1,2,30,40,cat\n", "needs a header row"),
+        ("a.jpg,1,2,30,40,7\n", "needs a header row"),
         (
             "filename;class;xmin;ymin;xmax;ymax\na.jpg;cat;1;2;1,234;40\n",
             "line 2: '1,234' could hold",

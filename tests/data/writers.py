@@ -170,3 +170,9 @@ def contents(dataset):
 
 def messages(dataset):
     return "\n".join(f"{file.name}: {message}" for file, message in dataset.problems)
+
+
+def faults(dataset):
+    """The problems, without the remarks that a random dataset may well earn."""
+    remarks = "holds no boxes", "remove the copies"
+    return [p for p in dataset.problems if not any(remark in p.message for remark in remarks)]

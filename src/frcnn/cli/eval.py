@@ -35,7 +35,7 @@ def declare(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    from frcnn.accelerate.distributed import rank
+    from frcnn.accelerate.distributed import process_group, rank
     from frcnn.data.results import write_results
     from frcnn.inference.evaluation import run_evaluation
 
@@ -45,9 +45,10 @@ def run(arguments: Namespace) -> None:
     )
     for output in filter(None, (report, save)):
         check_output(output, overwrite, *arguments.data, arguments.images, arguments.detections)
-    scores, dataset, split, samples, found = run_evaluation(**given, open_images=bool(report))
-    if rank():
-        return
+    with process_group():
+        scores, dataset, split, samples, found = run_evaluation(**given, open_images=bool(report))
+        if rank():
+            return
     if save:
         write_results(
             save, zip((s.id for s in samples), found, strict=True), dataset.class_ids(split)

@@ -12,7 +12,10 @@ _SHARED = {
         "metavar": "DIR",
         "help": "where the images are, if not with the labels",
     },
-    "format": {"help": "voc, coco, yolo, labelme, cvat, label-studio or csv (default: recognised)"},
+    "format": {
+        "help": "voc, coco, yolo, labelme, cvat, label-studio, csv, createml, kitti, "
+        "hugging-face or detections (default: recognised)"
+    },
     "to": {
         "required": True,
         "choices": ("voc", "coco", "yolo", "labelme", "cvat", "label-studio", "csv"),

@@ -1,6 +1,7 @@
 """Turning the objects as written into usable boxes, and naming each one that is not."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -10,10 +11,11 @@ from frcnn.data.labels import OBJECT, Labels
 
 _SILENT_OVERSHOOT = 1.001  # pixels; tools disagree by one on where an image starts
 _LEAST_INSIDE = 0.5
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
 def clean_objects(labels: Labels, images: Sequence[Found | None]) -> tuple[np.ndarray, ...]:
-    """The usable objects' entries, clipped boxes, labels, flags and areas, sorted by entry."""
+    """The usable objects' entries, clipped boxes, labels, two flags and areas, by entry."""
     chunks = labels.objects or [np.zeros(0, OBJECT)]
     objects = chunks[0] if len(chunks) == 1 else np.concatenate(chunks)
     frames = np.array(
@@ -50,11 +52,12 @@ def clean_objects(labels: Labels, images: Sequence[Found | None]) -> tuple[np.nd
         entry, item = labels.entries[owners[index]], objects[index]
         corners = ", ".join(f"{edge:g}" for edge in item["box"])
         owner = f" of {entry.image}" if entry.pairing == "name" else ""
-        box = f"{labels.unit} {item['number']}{owner} ({names[item['label']]} at {corners})"
+        name = "ignored region" if item["classless"] else names[item["label"]]
+        box = f"{labels.unit} {item['number']}{owner} ({name} at {corners})"
         return entry.source, f"{box} {fault}"
 
     files = [image.file if image else None for image in images]
-    usable = width > 0
+    usable = (width > 0) & bool(names)
     for fault, mask in faults.items():
         for index in np.flatnonzero(mask & usable).tolist():
             labels.drop_object(*describe(index, f"{fault}; dropped"), files[owners[index]])
@@ -65,10 +68,29 @@ def clean_objects(labels: Labels, images: Sequence[Found | None]) -> tuple[np.nd
 
     kept = np.flatnonzero(usable)
     kept = np.sort(owners[kept] << 32 | kept) & 0xFFFFFFFF  # a stable sort, several times faster
+    for index, copies in _repeats(objects, boxes, kept):
+        fault = f"is there {copies} times; remove the copies, which no detector can match"
+        labels.report(*describe(index, fault), "repeated box", files[owners[index]])
     stated = objects["area"] * scale_x * scale_y
     columns = (
         objects["label"].astype(np.int64),
         objects["ignore"],
+        objects["classless"],
         np.where(stated > 0, stated, inside),
     )
     return tuple(column.take(kept, 0) for column in (owners, boxes, *columns))
+
+
+def _repeats(objects: np.ndarray, boxes: np.ndarray, kept: np.ndarray) -> Iterator[tuple[int, int]]:
+    """The first of each set of identical objects in one image, and how many there are."""
+    halves = boxes.view(np.uint64)
+    owners = objects["entry"].astype(np.uint64) << 32 | objects["label"].astype(np.uint64)
+    hashes = ((halves[:, 0] * _MIXER ^ halves[:, 1]) * _MIXER ^ owners * _MIXER)[kept]
+    ordered = np.sort(hashes)
+    twice = ordered[1:][ordered[1:] == ordered[:-1]]
+    copies = defaultdict(list)
+    for index in (
+        kept[np.isin(hashes, twice) & ~objects["ignore"][kept]].tolist() if len(twice) else ()
+    ):
+        copies[owners[index], boxes[index].tobytes()].append(index)
+    return ((same[0], len(same)) for same in copies.values() if len(same) > 1)

@@ -8,13 +8,17 @@ from pathlib import Path
 
 import numpy as np
 
+from frcnn.data.archive import is_archive, unpacked
 from frcnn.data.boxes import clean_objects
 from frcnn.data.finder import ImageFinder
 from frcnn.data.formats.registry import read_labels
-from frcnn.data.images import Found, as_stated, inspect_images, states_size
+from frcnn.data.image_cache import ImageCache
+from frcnn.data.images import Found, as_stated, inspect_images
 from frcnn.data.labels import Labels, Problem
+from frcnn.data.leftovers import count_unlabelled, report_by_folder, report_unread
+from frcnn.data.lookalikes import report_duplicates, report_misspelt
 from frcnn.data.sample import Sample
-from frcnn.data.tree import Tree, fold
+from frcnn.data.tree import Tree
 from frcnn.errors import DataError
 from frcnn.progress import console
 
@@ -87,7 +91,7 @@ def load_dataset(
     only: str | None = None,
     open_images: bool = True,
 ) -> Dataset:
-    """Read a folder or an annotation file. Nothing is written, fetched or run.
+    """Read a folder, a zip or an annotation file. Nothing is changed, fetched or run.
 
     If the dataset has a val split and one named `only`, the others are passed over.
     With `open_images` false, labels that state their images' sizes are taken on trust.
@@ -95,49 +99,62 @@ def load_dataset(
     source = Path(source)
     if not source.exists():
         raise DataError(f"{source} does not exist. Name a dataset's folder or annotation file.")
-    tree = Tree(source)
+    tree = Tree(unpacked(source) if is_archive(source) else source)
     format, labels = read_labels(tree, format)
     unlisted = [e.source for e in labels.entries if not e.splits and e.pairing != "name"]
     if unlisted:
         labels.report(
             unlisted[0], f"is in no split, so it is not used ({len(unlisted)} in all)", "split"
         )
+    for path, split in tree.doubted.items():
+        message = f"is not taken for a split, and counts as train; if it is one, name it {split}"
+        labels.report(path, message, "split")
     has_val = any("val" in entry.splits for entry in labels.entries)
     if has_val and any(only in entry.splits for entry in labels.entries):
         for entry in labels.entries:
             entry.splits = [only] if only and only in entry.splits else ()
 
-    unlabelled: list[Path] = []
-    found: list[Found | None]
     # Holding out a val split goes by the images' content.
-    held_out = source.is_dir() and only in ("train", "val") and not has_val
-    if not open_images and not held_out and all(map(states_size, labels.entries)):
-        found = [as_stated(entry) if entry.splits else None for entry in labels.entries]
+    held_out = tree.source.is_dir() and only in ("train", "val") and not has_val
+    if not open_images and not held_out and all(entry.states_size for entry in labels.entries):
+        stated = [as_stated(entry) if entry.splits else None for entry in labels.entries]
+        dataset = assemble(source, format, labels, stated)
     else:
-        finder = ImageFinder(tree, Path(images) if images else None, labels.image_folders)
-        found, unlabelled = inspect_images(labels, finder)
+        dataset = _with_images(source, format, labels, tree, Path(images) if images else None)
+    places = [source, *([Path(images)] if images else [])]
+    return replace(dataset, has_val=has_val, places=tuple(places))
+
+
+def _with_images(
+    source: Path, format: str, labels: Labels, tree: Tree, images: Path | None
+) -> Dataset:
+    finder = ImageFinder(tree, images, labels.entries)
+    found, unused = inspect_images(labels, finder, ImageCache(images or tree.root))
     dataset = assemble(source, format, labels, found)
     # The images beside one split's annotation file may well belong to another's.
-    whole = source.is_dir() or source.suffix.lower() in (".yaml", ".yml")
-    counts = (
-        _count_unlabelled(unlabelled, tree, dataset.splits, labels) if unlabelled and whole else {}
-    )
-    places = (source, Path(images)) if images else (source,)
-    return replace(dataset, unlabelled=counts, has_val=has_val, places=places)
+    if tree.source.is_file() and tree.source.suffix.lower() not in (".yaml", ".yml"):
+        return dataset
+    derived = (image for image in unused if image.parent in finder.derived)
+    report_by_folder(derived, "is taken for a mask or a preview", "skipped file", labels)
+    report_unread(tree, labels)
+    unused = [image for image in unused if image.parent not in finder.derived]
+    counts = count_unlabelled(unused, tree, dataset.splits, labels, format) if unused else {}
+    return replace(dataset, unlabelled=counts)
 
 
 def assemble(source: Path, format: str, labels: Labels, found: Sequence[Found | None]) -> Dataset:
     """The dataset that `labels` make, given each entry's image."""
     splits = _gather(labels, found)
-    _report_lookalikes(labels, splits, source)
-    boxed = np.zeros(len(labels.classes), bool)
-    for chunk in labels.objects:
-        boxed[chunk["label"]] = True
+    report_misspelt(labels, source, [image.file if image else None for image in found])
+    report_duplicates(labels, splits)
+    boxed = labels.class_counts()
+    if splits and not boxed.any():
+        labels.report(source, "holds no boxes: the labels of every image are empty", "bad labels")
     return Dataset(
         source,
         format,
         tuple(labels.classes),
-        {name: splits[name] for name in SPLITS if name in splits},
+        splits,
         unlabelled={},
         problems=labels.problems,
         verdict=_verdict(labels, splits, source),
@@ -148,9 +165,10 @@ def assemble(source: Path, format: str, labels: Labels, found: Sequence[Found | 
 
 
 def _gather(labels: Labels, found: Sequence[Found | None]) -> dict[str, list[Sample]]:
-    owners, boxes, names, ignore, areas = clean_objects(labels, found)
+    owners, boxes, names, ignore, classless, areas = clean_objects(labels, found)
     ends = np.searchsorted(owners, np.arange(len(found) + 1)).tolist()
-    labelled = np.zeros(len(found), bool)
+    labelled = np.array([entry.incomplete for entry in labels.entries], bool)
+    any_classless = classless.any()
     for chunk in labels.objects:
         labelled[chunk["entry"]] = True
     splits = defaultdict(list)
@@ -162,47 +180,12 @@ def _gather(labels: Labels, found: Sequence[Found | None]) -> dict[str, list[Sam
         id = Path(image.file).stem if entry.id is None else entry.id
         frame = image.file, image.width, image.height
         objects = boxes[rows], names[rows], ignore[rows]
-        seen = image.upright, image.digest, (), image.thumbnail, image.fetch
-        sample = Sample(*frame, *objects, id, areas[rows], *seen)
+        seen = image.upright, image.digest, (), image.thumbnail, image.fetch, None
+        regions = classless[rows] if any_classless and classless[rows].any() else None
+        sample = Sample(*frame, *objects, id, areas[rows], *seen, regions)
         for split in entry.splits:
             splits[split].append(sample)
-    return splits
-
-
-def _report_lookalikes(labels: Labels, splits: dict[str, list[Sample]], source: Path) -> None:
-    spellings: dict[str, str] = {}
-    for name in labels.classes:
-        if (other := spellings.setdefault("".join(fold(name).split()), name)) != name:
-            labels.report(
-                source,
-                f"the classes {other!r} and {name!r} differ only in case or spaces",
-                "class name",
-            )
-    seen: dict[str, tuple[str, Path]] = {}
-    for split in reversed(SPLITS):
-        for sample in splits.get(split, ()):
-            if sample.digest:
-                home, twin = seen.setdefault(sample.digest, (split, sample.path))
-                if home != split:
-                    labels.report(
-                        sample.path,
-                        f"is in {split}, and a duplicate of {twin} in {home}",
-                        "duplicate image",
-                        sample.path,
-                    )
-
-
-def _count_unlabelled(
-    images: list[Path], tree: Tree, splits: dict[str, list[Sample]], labels: Labels
-) -> dict[str, int]:
-    homes = {sample.path.parent: split for split in reversed(splits) for sample in splits[split]}
-    counts: Counter[str] = Counter()
-    for image in images:
-        # Pictures elsewhere, such as a chart beside the README, are no part of the dataset.
-        if split := homes.get(image.parent) or tree.folder_split(image):
-            counts[next(iter(tree.splits_of(image) if tree.has_lists else ()), split)] += 1
-            labels.report(image, "is not labelled, so it is not used", "not labelled")
-    return dict(counts)
+    return {name: splits[name] for name in SPLITS if name in splits}
 
 
 def _verdict(labels: Labels, splits: dict[str, list[Sample]], source: Path) -> str | None:

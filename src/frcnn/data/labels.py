@@ -10,6 +10,7 @@ import msgspec
 import numpy as np
 
 from frcnn.errors import DataError
+from frcnn.media.image import MAX_PIXELS
 
 OBJECT = np.dtype(
     [
@@ -18,7 +19,9 @@ OBJECT = np.dtype(
         ("label", "i4"),
         ("box", "f8", 4),
         ("area", "f4"),  # NaN unless the file states one
+        ("score", "f4"),  # likewise
         ("ignore", "?"),
+        ("classless", "?"),  # an ignored region that holds for every class
     ],
     align=True,
 )
@@ -59,9 +62,11 @@ class Problem:
 
 class Shape(NamedTuple):
     number: int
-    name: str
+    name: str | None
+    """None for a region in which no class counts."""
     box: Sequence[float]
     ignore: bool = False
+    score: float | None = None
 
 
 class Entry(msgspec.Struct, gc=False):
@@ -78,6 +83,14 @@ class Entry(msgspec.Struct, gc=False):
     """Whether the image goes by `image`, shares the label file's stem, or is inside that file."""
     relative: bool = False
     """Whether its boxes are fractions of the image."""
+    shown_upright: bool = False
+    """Whether its tool is known to draw on the turned photo, whatever size it records."""
+    incomplete: bool = False
+    """Whether its reader passed over an object, so that it cannot count as having none."""
+
+    @property
+    def states_size(self) -> bool:
+        return self.width >= 1 and self.height >= 1 and self.width * self.height <= MAX_PIXELS
 
 
 @dataclass
@@ -93,8 +106,6 @@ class Labels:
     lost_images: list[Problem] = field(default_factory=list)
     lost_objects: list[Problem] = field(default_factory=list)
     """These two hold the problems that each cost an image or an object."""
-    image_folders: list[Path] = field(default_factory=list)
-    """Places outside the dataset's folder that the labels point to."""
     unit: str = "object"
     """What an object's number counts."""
     _declared: int | None = None
@@ -113,10 +124,12 @@ class Labels:
             (
                 len(self.entries),
                 shape.number,
-                self.label(shape.name),
+                0 if shape.name is None else self.label(shape.name),
                 shape.box,
                 np.nan,
-                shape.ignore,
+                np.nan if shape.score is None else shape.score,
+                shape.ignore or shape.name is None,
+                shape.name is None,
             )
             for shape in shapes
         ]
@@ -126,7 +139,7 @@ class Labels:
     def sort_classes(self) -> None:
         """Put the classes that no list declared in order, after those that one did."""
         names, declared = list(self.classes), self._declared
-        if declared is not None:
+        if declared is not None and names:
             names[declared:] = sorted(
                 names[declared:], key=lambda n: n.zfill(9) if n.isdigit() else n
             )
@@ -135,6 +148,19 @@ class Labels:
             for chunk in self.objects:
                 chunk["label"] = moved[chunk["label"]]
             self.classes = places
+
+    def class_counts(self) -> np.ndarray:
+        """How many objects of each class are written, usable or not."""
+        used = [chunk["label"][~chunk["classless"]] for chunk in self.objects]
+        return np.bincount(np.concatenate([np.zeros(0, int), *used]), minlength=len(self.classes))
+
+    def skip_shape(self, entry: Entry, message: str) -> None:
+        entry.incomplete = True
+        self.report(entry.source, f"{message}; skipped", "skipped shape")
+
+    def drop_shape(self, entry: Entry, message: str) -> None:
+        entry.incomplete = True
+        self.drop_object(entry.source, f"{message}; dropped")
 
     def report(self, file: Path, message: str, kind: Kind, image: str | Path | None = None) -> None:
         self.problems.append(Problem(file, message, kind, Path(image) if image else None))
@@ -179,3 +205,10 @@ def turned_box(
     corners = [(x1, y1), (x2, y1), (x2, y2), (x1, y2)]
     pivot = pivot or ((x1 + x2) / 2, (y1 + y2) / 2)
     return enclosing_box(corners, degrees, pivot) if degrees else box
+
+
+def ellipse_box(x: float, y: float, rx: float, ry: float, degrees: float) -> list[float]:
+    """The upright box around an ellipse that is turned about its centre."""
+    cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
+    across, down = np.hypot(rx * cos, ry * sin), np.hypot(rx * sin, ry * cos)
+    return [x - across, y - down, x + across, y + down]

@@ -95,8 +95,8 @@ class _Reader:
 
     def examine(self, index: int, pair: _Pair) -> Found:
         if isinstance(pair.image, Path):
-            return examine(pair.image).found(pair.image)
-        found = examine_pixels(pair.image, pair.digest).found(self.place(index))
+            return Found.of(pair.image, examine(pair.image))
+        found = Found.of(self.place(index), examine_pixels(pair.image, pair.digest))
         found.fetch = partial(self._pixels, index, found.digest)
         if self._views:
             np.save(Path(self._views.name, f"{index}.npy"), pair.image)

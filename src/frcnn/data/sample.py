@@ -45,6 +45,8 @@ class Sample(msgspec.Struct, frozen=True, eq=False, gc=False):
     """Gives an image that a program holds. `file` is then only a name for messages."""
     scores: NDArray[np.float32] | None = None
     """[N], where a model drew the boxes."""
+    classless: NDArray[np.bool_] | None = None
+    """[N], if some ignored regions hold for every class, whatever their label."""
 
     @classmethod
     def drafted(cls, file: str | Path, found: Detections) -> Self:

@@ -25,7 +25,7 @@ def open_data(
     format: str | None = None,
     only: str | None = None,
     open_images: bool = True,
-    default_classes: Sequence[str] | None = None,
+    default_classes: Selection | None = None,
 ) -> Dataset:
     """One dataset from everything in `data`, joined by class name.
 

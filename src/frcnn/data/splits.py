@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from frcnn.config import HeldOut
+from frcnn.data.archive import is_archive
 from frcnn.data.dataset import Dataset
 from frcnn.data.sample import Sample
 from frcnn.data.scenes import find_scenes
-from frcnn.data.tree import split_named
+from frcnn.data.split_names import split_named
 from frcnn.errors import DataError
 from frcnn.progress import console
 
@@ -187,4 +188,6 @@ def _is_one_split(source: Path) -> bool:
     """Whether `source` is a single file, or the val or test folder of a larger dataset."""
     source = source.resolve()
     siblings = (split_named(folder.name) for folder in source.parent.glob("*/"))
-    return source.is_file() or (split_named(source.name) in ("val", "test") and "train" in siblings)
+    if source.is_file():
+        return not is_archive(source)
+    return split_named(source.name) in ("val", "test") and "train" in siblings

@@ -33,7 +33,8 @@ def summarise(dataset: Dataset, config: Config) -> Summary:
     splits = {}
     for name, samples in dataset.splits.items():
         labels = np.concatenate([sample.labels for sample in samples])
-        counts = np.bincount(labels, minlength=len(dataset.classes)).tolist()
+        named = [s.labels if s.classless is None else s.labels[~s.classless] for s in samples]
+        counts = np.bincount(np.concatenate(named), minlength=len(dataset.classes)).tolist()
         splits[name] = SplitSummary(
             images=len(samples),
             boxes=len(labels),

@@ -1,7 +1,6 @@
 """A dataset's folder tree: its files, and the splits that their names or lists put them in."""
 
 import os
-import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -9,18 +8,16 @@ from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
 
+from frcnn.data.endings import Endings
+from frcnn.data.split_names import Claim, chosen_split, claims_among
 from frcnn.errors import DataError
 from frcnn.media.image import SUFFIXES
 
 MAX_DEPTH = 32
 MAX_FILES = 5_000_000
 _NOT_DATA = {"__macosx", "segmentationclass", "segmentationobject"}
-_CONTAINERS = {"images", "labels", "jpegimages", "annotations", "..", "."}
-_SPLIT_WORDS = {
-    **dict.fromkeys(["train", "training", "trainval"], "train"),
-    **dict.fromkeys(["val", "valid", "validation", "minival"], "val"),
-    **dict.fromkeys(["test", "testing"], "test"),
-}
+CONTAINERS = {"images", "labels", "jpegimages", "annotations", "..", "."}
+"""Folder names that only say whether they hold images or labels."""
 
 
 def walk(root: Path) -> list[Path]:
@@ -77,18 +74,13 @@ def shared_ending(a: Sequence[str], b: Sequence[str]) -> int:
     return len(list(takewhile(bool, map(str.__eq__, reversed(a), reversed(b)))))
 
 
-def split_named(*names: str) -> str | None:
-    """The split that the last telling one of `names` speaks of, as in `instances_val2017`."""
-    for name in reversed(names):
-        splits = {_SPLIT_WORDS.get(word) for word in re.findall("[a-z]+", name.lower())} - {None}
-        if len(splits) == 1:
-            return splits.pop()
-    return None
+def absolute(path: Path) -> Path:
+    """Without `..`, but with its links as they are."""
+    return Path(os.path.normpath(path.absolute()))
 
 
-def _places(parts: Iterable[str]) -> list[str]:
-    """Folders without those that only say whether they hold images or labels."""
-    return [part for part in parts if part not in _CONTAINERS]
+def _places(path: str | Path) -> list[str]:
+    return [part for part in path_parts(path) if part not in CONTAINERS]
 
 
 class Tree:
@@ -100,12 +92,26 @@ class Tree:
     def __init__(self, source: Path) -> None:
         self.source = source
         self.root = source if source.is_dir() else source.parent
-        self._listed: defaultdict[str, list[tuple[list[str], str]]] = defaultdict(list)
+        self.label_files: Sequence[Path] = ()
+        self.doubted: dict[Path, str] = {}
+        """Folders and files that mention a split and were not taken for it."""
+        self._listed: Endings[tuple[str, tuple[str, ...]]] = Endings()
         self._folders: list[tuple[list[str], str]] = []
+        self._claims: dict[Path, list[Claim | None]] = {}
+        self._file_claims: dict[tuple[Path, str], dict[str, Claim]] = {}
 
     @cached_property
     def files(self) -> list[Path]:
         return walk(self.root)
+
+    def extend(self, folders: Iterable[Path], *, alone: bool) -> None:
+        """Take in folders that lie elsewhere. With `alone`, they are all that the dataset has."""
+        outside = [folder for folder in folders if alone or not folder.is_relative_to(self.root)]
+        tops = [f for f in sorted(set(outside)) if not set(f.parents).intersection(outside)]
+        found = [file for folder in tops for file in walk(folder)]
+        self.files = found if alone else list(dict.fromkeys([*self.files, *found]))
+        if alone:
+            self.root = Path(os.path.commonpath(tops))
 
     def with_suffix(self, *suffixes: str) -> list[Path]:
         return [file for file in self.files if file.suffix.lower() in suffixes]
@@ -115,34 +121,81 @@ class Tree:
         return bool(self._listed or self._folders)
 
     def enter_list(self, split: str, names: Iterable[str]) -> None:
-        for parts in filter(None, map(path_parts, names)):
-            self._listed[image_stem(parts[-1])].append((_places(parts[:-1]), split))
+        for *folders, name in filter(None, map(path_parts, names)):
+            places = tuple(part for part in folders if part not in CONTAINERS)
+            self._listed.add([*places, image_stem(name)], (split, places))
 
     def enter_folder(self, split: str, folder: Path) -> None:
-        self._folders.append((_places(path_parts(folder)), split))
+        self._folders.append((_places(absolute(folder)), split))
 
     def folder_split(self, path: Path) -> str | None:
-        inside = path.is_relative_to(self.root)
-        return split_named(
-            *(path.relative_to(self.root).parts[:-1] if inside else path.parts[-3:-1])
-        )
+        return chosen_split(self._folder_claims(path.parent))
 
     def file_split(self, path: Path) -> str:
         """The split of a file that labels many images, whose own name counts too."""
-        return split_named(path.stem) or self.folder_split(path) or "train"
+        if (key := (path.parent, path.suffix)) not in self._file_claims:
+            files = (
+                self.label_files if self.source.is_dir() else path.parent.glob(f"*{path.suffix}")
+            )
+            stems = [file.stem for file in files if (file.parent, file.suffix) == key]
+            self._file_claims[key] = claims_among(stems)
+        claims = [*self._folder_claims(path.parent), self._file_claims[key].get(path.stem)]
+        self._note_doubt(path, claims)
+        return chosen_split(claims) or "train"
 
     def splits_of(self, path: Path) -> list[str]:
         """The splits of an image or of its own label file: none if the lists leave it out."""
         if not self.has_lists:
-            return [self.folder_split(path) or "train"]
-        places = _places(path_parts(path.parent))
-        claims = [
-            (len(folder), split)
-            for folder, split in self._folders
-            if places[: len(folder)] == folder
-        ] or [
-            (shared_ending(folder, places), split)
-            for folder, split in self._listed.get(fold(path.stem), ())
-        ]
-        best = max((strength for strength, _ in claims), default=0)
-        return sorted({split for strength, split in claims if strength == best})
+            for folder in () if (split := self.folder_split(path)) else path.parents:
+                if folder.is_relative_to(self.root):
+                    self._note_doubt(folder, self._folder_claims(folder))
+            return [split or "train"]
+        places = _places(absolute(path.parent))
+        claims = [(len(f), split) for f, split in self._folders if places[: len(f)] == f]
+        if claims:
+            return sorted({split for depth, split in claims if depth == max(claims)[0]})
+        shared, listed = self._listed.closest([*places, image_stem(fold(path.stem))])
+        # A list that names `day/a.jpg` does not mean `night/a.jpg`.
+        differs = len(places) >= shared and places[-shared] in self._folder_names
+        return sorted(
+            {
+                split
+                for split, folders in listed
+                if not (
+                    differs and len(folders) >= shared and folders[-shared] in self._folder_names
+                )
+            }
+        )
+
+    @cached_property
+    def _folder_names(self) -> set[str]:
+        """The names of the folders that hold both images and label files, at any depth."""
+        images = {file.parent for file in self.files if is_image(file)}
+        others = {file.parent for file in self.files if not is_image(file)}
+        names = [{name for f in side for name in _places(f)} for side in (images, others)]
+        return names[0] & names[1] - set(_places(self.root))
+
+    @cached_property
+    def _levels(self) -> dict[Path, dict[str, Claim]]:
+        """For each folder, the claims of those in it that hold images or labels."""
+        children = defaultdict(set)
+        for folder in {file.parent for file in (*filter(is_image, self.files), *self.label_files)}:
+            for inner in (folder, *folder.parents):
+                if fold(inner.name) not in CONTAINERS:
+                    children[inner.parent].add(inner.name)
+        return {folder: claims_among(names) for folder, names in children.items()}
+
+    def _folder_claims(self, folder: Path) -> list[Claim | None]:
+        if folder not in self._claims:
+            claims: list[Claim | None] = []
+            if not folder.is_relative_to(self.root):
+                claims = [claims_among([name]).get(name) for name in folder.parts[-2:]]
+            elif folder != self.root:
+                own = self._levels.get(folder.parent, {}).get(folder.name)
+                claims = [*self._folder_claims(folder.parent), own]
+            self._claims[folder] = claims
+        return self._claims[folder]
+
+    def _note_doubt(self, path: Path, claims: list[Claim | None]) -> None:
+        if claims and claims[-1] and claims[-1].split != "train" and not chosen_split(claims):
+            self.doubted[path] = claims[-1].split

@@ -77,6 +77,8 @@ def _relabelled(
             moved[sample.unasked] = tuple(sorted({*own, *unasked}))
         if sample not in done:
             labels = places[sample.labels]
+            if sample.classless is not None:
+                labels[sample.classless] = 0
             kept = labels >= 0
             done[sample] = structs.replace(
                 sample,
@@ -84,6 +86,7 @@ def _relabelled(
                 labels=labels[kept],
                 ignore=sample.ignore[kept],
                 areas=None if sample.areas is None else sample.areas[kept],
+                classless=None if sample.classless is None else sample.classless[kept],
                 unasked=moved[sample.unasked],
             )
         return done[sample]

@@ -109,6 +109,10 @@ def _losses(document: Document, format: str) -> list[str]:
             f"{format} cannot hold ignored regions (crowd or difficult): {ignored:,} are left "
             "out, and so count as background."
         )
+    elif classless := sum(int(s.classless.sum()) for s in samples if s.classless is not None):
+        notes.append(
+            f"{format} gives each ignored region a class, so {classless:,} that had none have one."
+        )
     used = {label for sample in samples for label in sample.labels.tolist()}
     if not writer.HOLDS_CLASSES and not document.model:
         if unused := [name for label, name in enumerate(classes) if label not in used]:

@@ -11,6 +11,7 @@ from frcnn.data.sample import Sample
 from frcnn.detections import Detections
 from frcnn.errors import DataError
 from frcnn.inference.detector import Detector
+from frcnn.metrics.overlap import overlaps
 from frcnn.progress import track
 
 
@@ -30,16 +31,26 @@ def detect_samples(
         if not (proposals is None or isinstance(proposals, str)):
             each = [proposals[i] for i in indices]
         mine, floor = [samples[i] for i in indices], detector.config.head.min_score
-        stream = detector.stream(mine, floor, proposals=each, tile=tile)
-        known = (f[labels[f.labels] >= 0] for _, f in track(stream, "Detecting", len(mine)))
-        return [replace(f, labels=labels[f.labels], classes=tuple(classes)) for f in known]
+        stream = detector.stream(mine, floor, proposals=each, tile=tile, widen=False)
+        return [relabelled(f, labels, classes) for _, f in track(stream, "Detecting", len(mine))]
 
-    return list(map(asked_only, samples, share_out(work, range(len(samples)))))
+    return list(map(outside_ignored, samples, share_out(work, range(len(samples)))))
 
 
-def asked_only(sample: Sample, found: Detections) -> Detections:
-    """Without the classes that the sample's dataset does not label: those are no mistakes."""
-    return found[~np.isin(found.labels, sample.unasked)] if sample.unasked else found
+def relabelled(found: Detections, places: np.ndarray, classes: Sequence[str]) -> Detections:
+    """`places` holds each label's place in `classes`, or -1 to leave its detections out."""
+    kept = found[places[found.labels] >= 0]
+    return replace(kept, labels=places[kept.labels], classes=tuple(classes))
+
+
+def outside_ignored(sample: Sample, found: Detections) -> Detections:
+    """Without what lies on a region that is ignored for every class, unless it finds an object."""
+    if sample.classless is None:
+        return found
+    boxes, objects = found.boxes.astype(float), ~sample.ignore
+    shared = overlaps(boxes, sample.boxes.astype(float), sample.classless) >= 0.5
+    hits = shared & objects & (found.labels[:, None] == sample.labels)
+    return found[hits.any(1) | ~shared[:, sample.classless].any(1)]
 
 
 def unknown_classes(detector: Detector, classes: Sequence[str]) -> list[str]:

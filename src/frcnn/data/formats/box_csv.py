@@ -1,16 +1,18 @@
-"""A table with a row for each box, such as TensorFlow's and Roboflow's CSV files."""
+"""A table with a row for each box, as from TensorFlow, Roboflow, RetinaNet or Open Images."""
 
 import csv
 import io
 import re
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from frcnn.data.formats.document import Document, Files, credit, numeral, objects_of
-from frcnn.data.formats.parsing import is_set, number, read_text
+from frcnn.data.formats.parsing import is_set, number, read_lines
+from frcnn.data.formats.table import CORNERS, FORMULA_STARTS, Row, read_table
 from frcnn.data.labels import Entry, Labels, Shape
-from frcnn.data.tree import Tree, split_named
+from frcnn.data.split_names import split_named
+from frcnn.data.tree import Tree
 from frcnn.errors import DataError
 
 SUFFIXES = (".csv", ".tsv")
@@ -19,109 +21,73 @@ IMAGES = "images/{split}"
 HOLDS_IGNORED = True
 HOLDS_CLASSES = False
 
-_CORNERS = "xmin", "ymin", "xmax", "ymax"
-_REQUIRED = "filename", "class", *_CORNERS
-_SYNONYMS = {
-    **dict.fromkeys(["file", "image", "imagename", "imagepath", "path", "imageid"], "filename"),
-    **dict.fromkeys(["label", "classname", "labelname", "category", "name"], "class"),
-    **dict.fromkeys(["iscrowd", "isgroupof"], "difficult"),
-    **dict(zip(["x1", "y1", "x2", "y2"], _CORNERS, strict=True)),
-    **{"imagewidth": "width", "imageheight": "height"},
-}
-_TITLE_ROWS = 20
-_FORMULA_STARTS = "=", "+", "-", "@", "\t", "\r"
-
-_Row = tuple[int, dict[str, str]]
+_SIDES = "width", "height"
 
 
 def recognises(file: Path, text: str) -> bool:
-    headerless = r"\.(jpe?g|png|bmp|tiff?|webp)\W+(\d[\d.]*[,;\t]){4}"
-    return bool(re.search(r"x[ _-]?min|\bx1\b", text[:4096]) or re.search(headerless, text[:4096]))
+    image, numbers = r"\.(jpe?g|png|bmp|tiff?|webp)", r"([\s\"]*[,;\t|][\s\"]*-?\d[\d.]*){4}"
+    headerless = rf"{image}[^\r\n]{{0,200}}?{numbers}|{numbers}[^\r\n]{{0,200}}?{image}"
+    return bool(re.search(rf"x[ _-]?min|\bx[ _]?1\b|bbox[ _]?x|{headerless}", text[:4096]))
 
 
 def read(files: list[Path], tree: Tree, labels: Labels) -> None:
     labels.unit = "line"
     for file in files:
-        try:
-            delimiter, rows = _table(file)
-        except csv.Error as error:
-            raise DataError(f"{file}: {error}.") from error
-        _refuse_unclear_numbers(file, rows, delimiter)
+        rows, written, sized = read_table(file)
         images: dict[tuple[str, str], tuple[Entry, list[Shape]]] = {}
+        is_open_images = {"imageid", "labelname"} <= set(written)
+        names = _open_images_names(tree) if is_open_images else {}
         for line, row in rows:
-            place = f"line {line}"
             if not row["filename"]:
-                raise DataError(f"{file}: {place} names no image.")
+                raise DataError(f"{file}: line {line} names no image.")
             split = split_named(row.get("split", "")) or tree.file_split(file)
             if (key := (row["filename"], split)) not in images:
-                width, height = (
-                    number(row.get(side) or "0", file, place) for side in ("width", "height")
-                )
-                images[key] = Entry(file, row["filename"], [split], width, height), []
-            if not any(row[key] for key in ("class", *_CORNERS)):
-                continue  # an image with no objects
-            if not row["class"]:
-                raise DataError(f"{file}: {place} has no class.")
-            box = [number(row[key], file, f"{place}, {key}") for key in _CORNERS]
-            images[key][1].append(Shape(line, row["class"], box, is_set(row.get("difficult"))))
+                size = (number(row.get(side) or "0", file, f"line {line}") for side in _SIDES)
+                images[key] = Entry(file, row["filename"], [split], *size), []
+            row["class"] = names.get(row["class"], row["class"])
+            if shape := _shape(file, (line, row), sized):
+                images[key][1].append(shape)
+        boxes = [(entry, shape.box) for entry, shapes in images.values() for shape in shapes]
+        relative = is_open_images and all(max(box) < 2 for _, box in boxes)
+        own_sizes = _gives_box_sizes(boxes)
         for entry, shapes in images.values():
-            _add(entry, shapes, labels)
+            entry.relative = relative
+            if own_sizes:
+                entry.width = entry.height = 0
+            labels.add(entry, shapes)
 
 
-def _add(entry: Entry, shapes: list[Shape], labels: Labels) -> None:
-    # Some tables give each box's own size under `width` and `height`, not the image's.
-    if shapes and abs(shapes[0].box[2] - shapes[0].box[0] - entry.width) <= 1:
-        entry.width = entry.height = 0
-    labels.add(entry, shapes)
+def _shape(file: Path, numbered: Row, sized: bool) -> Shape | None:
+    """None for the row of an image with no objects: blank, or all zeros as in DeepForest's."""
+    line, row = numbered
+    if not any(row[key] for key in ("class", *CORNERS)):
+        return None
+    x1, y1, x2, y2 = box = [number(row[key], file, f"line {line}, {key}") for key in CORNERS]
+    if not any(box):
+        return None
+    if not row["class"]:
+        raise DataError(f"{file}: line {line} has no class.")
+    score = None
+    with suppress(DataError):  # only saved detections need one
+        score = number(row.get("score"), file, "") if row.get("score") else None
+    corners = [x1, y1, x1 + x2, y1 + y2] if sized else box
+    return Shape(line, row["class"], corners, is_set(row.get("difficult")), score)
 
 
-def _table(file: Path) -> tuple[str, list[_Row]]:
-    """The delimiter that yields a header, and the rows below that header."""
-    text = read_text(file)
-    for delimiter in ",;\t|":
-        reader = csv.reader(
-            io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True
-        )
-        for cells in islice(reader, _TITLE_ROWS):
-            written = [re.sub(r"\(.*\)|[^a-z0-9]", "", cell.lower()) for cell in cells]
-            header = [
-                _SYNONYMS[key] if key in _SYNONYMS and _SYNONYMS[key] not in written else key
-                for key in written
-            ]
-            if all(header.count(key) == 1 for key in _REQUIRED):
-                lines = (
-                    (reader.line_num, [_unmarked(cell.strip()) for cell in row]) for row in reader
-                )
-                return delimiter, list(_rows(lines, header, [cell.strip() for cell in cells], file))
-    raise DataError(f"{file} needs a header row with one column each for {', '.join(_REQUIRED)}.")
+def _gives_box_sizes(boxes: list[tuple[Entry, Sequence[float]]]) -> bool:
+    """Whether `width` and `height` are each box's own, and not the image's."""
+    firsts = {id(entry): (entry, box) for entry, box in reversed(boxes)}.values()
+    return all(
+        abs(x2 - x1 - entry.width) <= 1 and abs(y2 - y1 - entry.height) <= 1
+        for entry, (x1, y1, x2, y2) in firsts
+    ) and any(box[2] > entry.width + 1 or box[3] > entry.height + 1 for entry, box in boxes)
 
 
-def _rows(
-    lines: Iterator[tuple[int, list[str]]], header: list[str], written: list[str], file: Path
-) -> Iterator[_Row]:
-    for line, cells in lines:
-        if not any(cells) or cells == written:
-            continue
-        if any(cells[len(header) :]):
-            raise DataError(
-                f"{file}: line {line} has more values than the header. Quote those with commas."
-            )
-        yield line, dict(zip(header, cells + [""] * len(header), strict=False))
-
-
-def _refuse_unclear_numbers(file: Path, rows: list[_Row], delimiter: str) -> None:
-    """1,234 can be a thousand or about one. Another number in the file must settle which."""
-    cells = [
-        (line, row.get(key, "")) for line, row in rows for key in (*_CORNERS, "width", "height")
-    ]
-    for mark in ",." if delimiter == ";" else ",":
-        marked = [(line, cell) for line, cell in cells if mark in cell]
-        if marked and all(re.fullmatch(r"[1-9]\d?[.,]\d{3}", cell) for _, cell in marked):
-            line, cell = marked[0]
-            raise DataError(
-                f"{file}: line {line}: {cell!r} could hold a decimal mark or a thousands "
-                "separator. Save the numbers with decimal points and no separators."
-            )
+def _open_images_names(tree: Tree) -> dict[str, str]:
+    """The names behind codes such as `/m/01yrx`, from the table that comes with the labels."""
+    files = (file for file in tree.with_suffix(".csv") if "class" in file.stem.lower())
+    rows = (row for file in files for row in csv.reader(read_lines(file)))
+    return {row[0]: row[1] for row in rows if len(row) == 2 and row[0].startswith("/")}
 
 
 def write(document: Document) -> Files:
@@ -129,7 +95,7 @@ def write(document: Document) -> Files:
     table = csv.writer(text)
     drafted = ["score", "source"] if document.model else []
     table.writerow(
-        ["filename", "width", "height", "class", *_CORNERS, "difficult", "split", *drafted]
+        ["filename", "width", "height", "class", *CORNERS, "difficult", "split", *drafted]
     )
     for split, samples in document.splits.items():
         for sample in samples:
@@ -146,8 +112,4 @@ def write(document: Document) -> Files:
 
 def as_text(cell: str) -> str:
     """Keep a spreadsheet from running a name as a formula. The reader takes the mark off again."""
-    return f"'{cell}" if cell.lstrip("'").startswith(_FORMULA_STARTS) else cell
-
-
-def _unmarked(cell: str) -> str:
-    return cell.removeprefix("'") if cell.lstrip("'").startswith(_FORMULA_STARTS) else cell
+    return f"'{cell}" if cell.lstrip("'").startswith(FORMULA_STARTS) else cell

@@ -21,12 +21,17 @@ IMAGES = "images/{split}"
 HOLDS_IGNORED = True
 HOLDS_CLASSES = True
 
+_HAS_BOXES = re.compile("(person_)?keypoints_|stuff_")
+_OTHER_TASKS = re.compile(f"{_HAS_BOXES.pattern}|captions_|panoptic_|image_info_")
+
 Id = int | str
 
 
 class _Image(msgspec.Struct, gc=False):
     id: Id
     file_name: str = ""
+    coco_url: str | None = None
+    """LVIS has only this."""
     width: float | None = None
     height: float | None = None
 
@@ -39,6 +44,7 @@ class _Category(msgspec.Struct):
 
 class _Attributes(msgspec.Struct, gc=False):
     rotation: float | None = None
+    difficult: object = None
 
 
 class _Annotation(msgspec.Struct, gc=False):
@@ -48,6 +54,7 @@ class _Annotation(msgspec.Struct, gc=False):
     area: float | None = None
     iscrowd: bool | int | float | str | None = None
     ignore: bool | int | float | str | None = None
+    score: float | None = None
     attributes: _Attributes | tuple[object, ...] | None = None
 
 
@@ -55,6 +62,7 @@ class _File(msgspec.Struct):
     images: list[_Image]
     categories: list[_Category]
     annotations: list[_Annotation] | None = None
+    info: object = None
 
 
 class _Outline(msgspec.Struct, gc=False):
@@ -66,8 +74,6 @@ class _Outlines(msgspec.Struct):
 
 
 def recognises(file: Path, text: str) -> bool:
-    if re.match("captions_|person_keypoints_|panoptic_|image_info_", file.name):
-        return False  # COCO's other tasks, which lie beside the `instances` files
     is_list = text.lstrip().startswith("[")
     return not is_list and bool(re.search(r'"(images|annotations)"\s*:', text))
 
@@ -75,7 +81,13 @@ def recognises(file: Path, text: str) -> bool:
 @collector_paused()
 def read(files: list[Path], tree: Tree, labels: Labels) -> None:
     labels.unit = "annotation"
+    others = [file for file in files if _OTHER_TASKS.match(file.name.lower())]
     for file in files:
+        if file in others and (len(others) < len(files) or not _HAS_BOXES.match(file.name.lower())):
+            labels.report(
+                file, "is for one of COCO's other tasks, so it is passed over", "skipped file"
+            )
+            continue
         content = read_json(file, _File)
         if content.annotations is None:
             labels.report(
@@ -85,6 +97,9 @@ def read(files: list[Path], tree: Tree, labels: Labels) -> None:
         split = tree.file_split(file)
         label_of = _read_categories(content.categories, content.annotations, split, labels)
         entry_of = _read_images(file, content.images, split, labels)
+        if "label studio" in str(content.info).lower():
+            for index in entry_of.values():
+                labels.entries[index].shown_upright = True
         labels.objects.append(_read_objects(file, content.annotations, entry_of, label_of, labels))
 
 
@@ -116,7 +131,9 @@ def _read_images(file: Path, images: list[_Image], split: str, labels: Labels) -
             continue
         entry_of[image.id] = len(labels.entries)
         size = image.width or 0, image.height or 0
-        labels.entries.append(Entry(file, image.file_name, splits, *size, image.id))
+        labels.entries.append(
+            Entry(file, image.file_name or image.coco_url or "", splits, *size, image.id)
+        )
     return entry_of
 
 
@@ -144,11 +161,15 @@ def _read_objects(
     written = [a.bbox if a.bbox and len(a.bbox) == 4 else (None,) * 4 for a in annotations]
     boxes = np.fromiter(chain.from_iterable(written), float, 4 * len(objects)).reshape(-1, 4)
     boxes[:, 2:] += boxes[:, :2]
+    objects["score"] = np.nan
     for index, a in enumerate(annotations):
+        if a.score is not None:
+            objects["score"][index] = a.score
         if a.iscrowd or a.ignore:
             objects["ignore"][index] = is_set(a.iscrowd) or is_set(a.ignore)
         if a.attributes and isinstance(a.attributes, _Attributes):
             boxes[index] = turned_box(boxes[index], a.attributes.rotation or 0)
+            objects["ignore"][index] |= is_set(a.attributes.difficult)
     if boxless := [i for i in np.flatnonzero(np.isnan(boxes[:, 0])) if not annotations[i].bbox]:
         outlines = read_json(file, _Outlines).annotations
         boxes[boxless] = [_polygon_box(outlines[i].segmentation) for i in boxless]
@@ -161,6 +182,8 @@ def _read_objects(
         id = getattr(annotation, f"{kind}_id")
         message = f"annotation {index + 1} has the {kind} id {id!r}, which is not listed; dropped"
         labels.drop_object(file, message)
+        if kind == "category":
+            labels.entries[objects["entry"][index]].incomplete = True
     return objects[~orphan] if orphan.any() else objects
 
 

@@ -8,8 +8,9 @@ from xml.etree.ElementTree import Element, SubElement
 
 from frcnn.data.formats.document import Document, Files, credit, fill, numeral, objects_of, xml_text
 from frcnn.data.formats.parsing import is_ignored, number, read_xml
-from frcnn.data.labels import Entry, Labels, Shape, enclosing_box, turned_box
-from frcnn.data.tree import Tree, split_named
+from frcnn.data.labels import Entry, Labels, Shape, ellipse_box, enclosing_box, turned_box
+from frcnn.data.split_names import split_named
+from frcnn.data.tree import Tree
 from frcnn.errors import DataError
 
 SUFFIXES = (".xml",)
@@ -31,6 +32,10 @@ def read(files: list[Path], tree: Tree, labels: Labels) -> None:
         root = read_xml(file)
         if root.find("track") is not None:
             raise DataError(f"{file} holds video tracks. Export it as 'CVAT for images' instead.")
+        if root.find("image") is None and root.find(".//box") is not None:
+            raise DataError(
+                f"{file} has boxes outside any <image>. Export it as 'CVAT for images'."
+            )
         for label in root.iterfind("meta/*/labels/label"):
             if (name := label.findtext("name", "").strip()) and label.findtext("type") != "tag":
                 labels.label(name)
@@ -42,21 +47,19 @@ def read(files: list[Path], tree: Tree, labels: Labels) -> None:
 
 def _read_image(image: Element, file: Path, split: str, labels: Labels) -> None:
     name = image.get("name", "")
-    shapes = []
+    width, height = (number(image.get(side) or "0", file, name) for side in ("width", "height"))
+    entry, shapes = Entry(file, name, [split], width, height), []
     for index, element in enumerate((e for e in image if e.tag != "tag"), 1):
         place = f"{name}, object {index}"
         box = _box(element, file, place)
         if box is None:
-            labels.report(
-                file, f"{place} is a {element.tag}, which has no box; skipped", "skipped shape"
-            )
+            labels.skip_shape(entry, f"{place} is a {element.tag}, which has no box")
         elif label := element.get("label", "").strip():
             flags = {item.get("name", ""): item.text for item in element.iterfind("attribute")}
             shapes.append(Shape(index, label, box, is_ignored(flags)))
         else:
             raise DataError(f"{file}: {place} has no label.")
-    width, height = (number(image.get(side) or "0", file, name) for side in ("width", "height"))
-    labels.add(Entry(file, name, [split], width, height), shapes)
+    labels.add(entry, shapes)
 
 
 def _box(element: Element, file: Path, place: str) -> Sequence[float] | None:
@@ -73,10 +76,7 @@ def _box(element: Element, file: Path, place: str) -> Sequence[float] | None:
             pairs = [point.partition(",")[::2] for point in element.get("points", "").split(";")]
             return enclosing_box([[number(value, file, place) for value in xy] for xy in pairs])
         case "ellipse":
-            x, y, rx, ry = values("cx", "cy", "rx", "ry")
-            cos, sin = math.cos(math.radians(angle)), math.sin(math.radians(angle))
-            across, down = math.hypot(rx * cos, ry * sin), math.hypot(rx * sin, ry * cos)
-            return x - across, y - down, x + across, y + down
+            return ellipse_box(*values("cx", "cy", "rx", "ry"), degrees=angle)
         case "mask":
             left, top, width, height = values("left", "top", "width", "height")
             return left, top, left + width, top + height

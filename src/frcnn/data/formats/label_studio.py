@@ -1,5 +1,6 @@
 """Label Studio's JSON and JSON-MIN exports: a list of tasks, with shapes in percent."""
 
+import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ import msgspec
 
 from frcnn.data.formats.document import Document, Files, credit, json_text, objects_of, xml_text
 from frcnn.data.formats.parsing import is_ignored, read_json
-from frcnn.data.labels import Entry, Labels, Shape, enclosing_box, turned_box
+from frcnn.data.labels import Entry, Labels, Shape, ellipse_box, enclosing_box, turned_box
 from frcnn.data.sample import Sample
 from frcnn.data.tree import Tree, image_stem
 from frcnn.errors import DataError
@@ -20,6 +21,8 @@ ONE_FILE_PER_IMAGE = False
 IMAGES = "images/{split}"
 HOLDS_IGNORED = True
 HOLDS_CLASSES = False
+
+_NOT_SHAPES = "choices", "textarea", "relation", "rating", "taxonomy", "number", "datetime", ""
 
 
 class _Value(msgspec.Struct):
@@ -31,7 +34,11 @@ class _Value(msgspec.Struct):
     points: list[tuple[float, float]] | None = None
     rectanglelabels: list[str] = []
     polygonlabels: list[str] = []
+    ellipselabels: list[str] = []
+    radius_x: float | None = msgspec.field(default=None, name="radiusX")
+    radius_y: float | None = msgspec.field(default=None, name="radiusY")
     labels: list[str] = []
+    format: str = ""
     choices: list[str] = []
     original_width: float | None = None
     original_height: float | None = None
@@ -54,21 +61,25 @@ class _Annotation(msgspec.Struct):
 class _Task(msgspec.Struct):
     data: dict[str, Any]
     annotations: list[_Annotation] = []
+    completions: list[_Annotation] = []
+    """What annotations were called before version 1."""
 
 
 def recognises(file: Path, text: str) -> bool:
-    marks = '"rectanglelabels"', '"polygonlabels"', '"annotations"', '"original_width"'
-    return text.lstrip().startswith("[") and any(mark in text for mark in marks)
+    marks = '"rectanglelabels"', '"polygonlabels"', '"original_width"'
+    is_task = '"data"' in text and ('"annotations"' in text or '"predictions"' in text)
+    return text.lstrip().startswith("[") and (is_task or any(mark in text for mark in marks))
 
 
 def read(files: list[Path], tree: Tree, labels: Labels) -> None:
     for file in files:
+        before = len(labels.entries)
         for index, written in enumerate(read_json(file, list[dict[str, Any]]), 1):
             try:
                 task = msgspec.convert(_in_full(written), _Task, strict=False)
             except msgspec.ValidationError as error:
                 raise DataError(f"{file}: task {index}: {error}.") from error
-            done = [annotation for annotation in task.annotations if not annotation.was_cancelled]
+            done = [a for a in task.annotations + task.completions if not a.was_cancelled]
             if not done:
                 continue
             image = _image_name(task.data, file, index)
@@ -82,6 +93,11 @@ def read(files: list[Path], tree: Tree, labels: Labels) -> None:
             _read_results(
                 chosen.result, Entry(file, image, [tree.file_split(file)], relative=True), labels
             )
+        if len(labels.entries) == before:
+            message = (
+                "has no annotations. Predictions count once they are submitted in Label Studio"
+            )
+            labels.leave_out(file, message)
 
 
 def _in_full(task: dict[str, Any]) -> dict[str, Any]:
@@ -118,19 +134,19 @@ def _read_results(results: list[_Result], entry: Entry, labels: Labels) -> None:
     shapes = []
     for index, parts in enumerate(regions.values(), 1):
         values, place = [part.value for part in parts], f"{entry.image}, object {index}"
-        names = [name for v in values for name in v.rectanglelabels + v.polygonlabels + v.labels]
-        outline = next((v for v in values if v.points or v.height is not None), None)
+        names = [
+            name
+            for v in values
+            for name in v.rectanglelabels + v.polygonlabels + v.ellipselabels + v.labels
+        ]
+        outline = next((v for v in values if v.points or v.radius_x or v.height is not None), None)
         if outline is None or parts[0].type.startswith("keypoint"):
-            if parts[0].type not in ("choices", "textarea", "relation", "rating", "taxonomy", ""):
-                labels.report(
-                    entry.source,
-                    f"{place} is a {parts[0].type}, with no box; skipped",
-                    "skipped shape",
-                )
+            if parts[0].type not in _NOT_SHAPES or values[0].format or values[0].x is not None:
+                labels.skip_shape(entry, f"{place} is a {parts[0].type or 'shape'} with no box")
         elif not names:
-            labels.drop_object(entry.source, f"{place} has no label; dropped")
+            labels.drop_shape(entry, f"{place} has no label")
         elif outline.rotation and not (entry.width and entry.height):
-            labels.drop_object(entry.source, f"{place} is rotated but has no image size; dropped")
+            labels.drop_shape(entry, f"{place} is rotated but has no image size")
         else:
             ignore = is_ignored({choice: True for value in values for choice in value.choices})
             shapes.append(Shape(index, names[0], _fractions(outline, entry), ignore))
@@ -140,14 +156,15 @@ def _read_results(results: list[_Result], entry: Entry, labels: Labels) -> None:
 def _fractions(value: _Value, entry: Entry) -> list[float]:
     if value.points:
         return [edge / 100 for edge in enclosing_box(value.points)]
-    x, y, width, height = (
-        float("nan") if v is None else v / 100
-        for v in (value.x, value.y, value.width, value.height)
-    )
+    sides = (value.radius_x, value.radius_y) if value.radius_x else (value.width, value.height)
+    x, y, width, height = (math.nan if v is None else v / 100 for v in (value.x, value.y, *sides))
     # Turning keeps its angles only where both axes have the same unit.
-    aspect = entry.width / entry.height if value.rotation else 1
-    box = x * aspect, y, (x + width) * aspect, y + height
-    x1, y1, x2, y2 = turned_box(box, value.rotation or 0, pivot=box[:2])
+    aspect, angle = entry.width / entry.height if value.rotation else 1, value.rotation or 0
+    if value.radius_x:
+        x1, y1, x2, y2 = ellipse_box(x * aspect, y, width * aspect, height, angle)
+    else:
+        box = x * aspect, y, (x + width) * aspect, y + height
+        x1, y1, x2, y2 = turned_box(box, angle, pivot=box[:2])
     return [x1 / aspect, y1, x2 / aspect, y2]
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 
 from frcnn.data.formats.document import Document, Files, credit, json_text, objects_of
-from frcnn.data.formats.parsing import read_json
+from frcnn.data.formats.parsing import is_ignored, read_json
 from frcnn.data.labels import Entry, Labels, Shape, enclosing_box
 from frcnn.data.tree import Tree
 
@@ -23,6 +23,8 @@ class _Shape(msgspec.Struct):
     shape_type: str | None = None
     group_id: int | str | None = None
     difficult: bool = False
+    flags: dict[str, object] | None = None
+    score: float | None = None
 
 
 class _File(msgspec.Struct, rename="camel"):
@@ -34,7 +36,9 @@ class _File(msgspec.Struct, rename="camel"):
 
 
 def recognises(file: Path, text: str) -> bool:
-    return '"shapes"' in text and ('"imagepath"' in text or '"imagedata"' in text)
+    return '"shapes"' in text and any(
+        key in text for key in ('"imagepath"', '"imagedata"', '"points"')
+    )
 
 
 def read(files: list[Path], tree: Tree, labels: Labels) -> None:
@@ -44,18 +48,19 @@ def read(files: list[Path], tree: Tree, labels: Labels) -> None:
 
 def _read_file(file: Path, tree: Tree, labels: Labels) -> None:
     content = read_json(file, _File)
+    size = content.image_width or 0, content.image_height or 0
+    entry = Entry(file, content.image_path, tree.splits_of(file), *size)
+    entry.pairing = "embedded" if content.image_data else "stem"
     objects: dict[object, Shape] = {}
     for index, shape in enumerate(content.shapes, 1):
         points = shape.points
         if shape.shape_type in ("point", "points", "line", "linestrip"):
-            labels.report(
-                file,
-                f"shape {index} is a {shape.shape_type}, with no area; skipped",
-                "skipped shape",
-            )
+            labels.skip_shape(entry, f"shape {index} is a {shape.shape_type}, with no area")
             continue
         if not str(shape.label).strip():
-            labels.drop_object(file, f"shape {index} has no label; dropped")
+            labels.drop_shape(entry, f"shape {index} has no label")
+            continue
+        if shape.label == "_background_":  # its name for a hole in another shape
             continue
         if shape.shape_type == "circle" and len(points) == 2:
             (x, y), radius = points[0], math.dist(*points)
@@ -64,10 +69,9 @@ def _read_file(file: Path, tree: Tree, labels: Labels) -> None:
         if key in objects:
             x1, y1, x2, y2 = objects[key].box
             points = [*points, (x1, y1), (x2, y2)]
-        objects[key] = Shape(index, str(shape.label), enclosing_box(points), shape.difficult)
-    size = content.image_width or 0, content.image_height or 0
-    entry = Entry(file, content.image_path, tree.splits_of(file), *size)
-    entry.pairing = "embedded" if content.image_data else "stem"
+        name = None if shape.label == "__ignore__" else str(shape.label)
+        ignore = shape.difficult or is_ignored(shape.flags or {})
+        objects[key] = Shape(index, name, enclosing_box(points), ignore, shape.score)
     labels.add(entry, objects.values())
 
 

@@ -1,8 +1,9 @@
 """Parsing text, JSON, XML and YAML within limits, with errors that name the file and place."""
 
+import codecs
 import io
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 from xml.etree.ElementTree import Element, ParseError
@@ -57,7 +58,16 @@ def read_lines(path: Path) -> list[str]:
 
 
 def read_json(path: Path, shape: type[T]) -> T:
-    content = read_bytes(path)
+    return _parse_json(read_bytes(path), shape, str(path))
+
+
+def read_json_lines(path: Path, shape: type[T]) -> Iterator[tuple[int, T]]:
+    for index, line in enumerate(read_bytes(path).removeprefix(codecs.BOM_UTF8).splitlines(), 1):
+        if line.strip():
+            yield index, _parse_json(line, shape, f"{path}: line {index}")
+
+
+def _parse_json(content: bytes, shape: type[T], place: str) -> T:
     try:
         try:
             return msgspec.json.decode(content, type=shape, strict=False)
@@ -68,9 +78,9 @@ def read_json(path: Path, shape: type[T]) -> T:
             # gives the line and column of a real fault.
             return msgspec.convert(json.loads(content), shape, strict=False)
     except RecursionError as error:
-        raise DataError(f"{path}: nested beyond the limit of about 1,000 levels.") from error
+        raise DataError(f"{place}: nested beyond the limit of about 1,000 levels.") from error
     except (msgspec.ValidationError, ValueError) as error:
-        raise DataError(f"{path}: {error}. Correct it or export it again.") from error
+        raise DataError(f"{place}: {error}. Correct it or export it again.") from error
 
 
 def read_xml(path: Path) -> Element:

@@ -1,5 +1,6 @@
 """PASCAL VOC: an XML file for each image. Coordinates are taken as written, with no shift."""
 
+import math
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,10 +16,11 @@ from frcnn.data.formats.document import (
     one_line,
     xml_text,
 )
-from frcnn.data.formats.parsing import is_set, number, read_lines, read_xml
+from frcnn.data.formats.image_sets import read_image_sets
+from frcnn.data.formats.parsing import is_ignored, is_set, number, read_lines, read_xml
 from frcnn.data.labels import Entry, Labels, Shape, enclosing_box, turned_box
 from frcnn.data.sample import Sample
-from frcnn.data.tree import Tree, split_named
+from frcnn.data.tree import Tree
 from frcnn.errors import DataError
 
 SUFFIXES = (".xml",)
@@ -28,6 +30,7 @@ HOLDS_IGNORED = True
 HOLDS_CLASSES = True
 
 _CORNERS = "xmin", "ymin", "xmax", "ymax"
+_OUTLINES = "bndbox", "robndbox", "polygon"
 
 
 def recognises(file: Path, text: str) -> bool:
@@ -36,30 +39,13 @@ def recognises(file: Path, text: str) -> bool:
 
 def read(files: list[Path], tree: Tree, labels: Labels) -> None:
     if tree.source.is_dir():
-        _read_lists(files, tree, labels)
+        read_image_sets(files, tree, labels)
+        _read_label_map(tree, labels)
     labels.read_each(files, lambda file: _read_file(file, tree, labels))
 
 
-def _read_lists(files: list[Path], tree: Tree, labels: Labels) -> None:
-    """Enter the splits of `ImageSets/Main`, and the classes of CVAT's label map."""
-    texts = tree.with_suffix(".txt")
-    lists = [
-        file
-        for file in texts
-        if file.parent.name.lower() in ("main", "imagesets")
-        and re.fullmatch(r"[a-z]+\d*", file.stem.lower())
-        and split_named(file.stem)
-    ]
-    trains = {file.parent for file in lists if file.stem.lower() == "train"}
-    stems = {file.stem for file in files}
-    for file in lists:
-        if file.stem.lower() != "trainval" or file.parent not in trains:
-            names = [n if n in stems else re.sub(r"\s+(-?1|0)$", "", n) for n in read_lines(file)]
-            tree.enter_list(tree.file_split(file), names)
-            for name in names:
-                if name not in stems and Path(name).stem not in stems:
-                    labels.report(file, f"lists {name!r}, which has no label file", "split")
-    for file in texts:
+def _read_label_map(tree: Tree, labels: Labels) -> None:
+    for file in tree.with_suffix(".txt"):
         if file.name.lower() == "labelmap.txt":
             names = [line.rsplit(":", 3)[0] for line in read_lines(file) if line[:2] != "# "]
             if "background" in names:
@@ -72,29 +58,47 @@ def _read_file(file: Path, tree: Tree, labels: Labels) -> None:
     root = read_xml(file)
     if root.tag != "annotation":
         raise DataError(f"{file}: its root is <{root.tag}>, where VOC has <annotation>.")
-    shapes = []
-    for index, element in enumerate(root.findall("object"), 1):
-        place, corners = f"object {index}", element.find("bndbox")
-        name = element.findtext("name", "").strip()
-        if corners is not None:
-            box = [number(corners.findtext(tag), file, f"{place}, {tag}") for tag in _CORNERS]
-        elif (polygon := element.find("polygon")) is not None:
-            values = [number(e.text, file, place) for e in polygon.iter() if e.tag[0] in "xy"]
-            box = enclosing_box(list(zip(values[::2], values[1::2], strict=False)))
-        else:
-            raise DataError(f"{file}: {place} has no <bndbox>.")
-        if not name:
-            raise DataError(f"{file}: {place} has no <name>.")
-        attributes = {e.findtext("name"): e.findtext("value") for e in element.iter("attribute")}
-        angle = number(attributes.get("rotation") or "0", file, place)
-        ignore = is_set(element.findtext("difficult"))
-        shapes.append(Shape(index, name, turned_box(box, angle), ignore))
+    # Most tools put objects at the top. Some wrap them in a list, or call them items.
+    holders = (e for e in root.iter() if any(child.tag in _OUTLINES for child in e))
+    elements = [element for element in root.findall("object") if len(element)]
+    elements = elements or [element for element in holders if element.tag != "part"]
+    shapes = [_shape(element, index, file) for index, element in enumerate(elements, 1)]
     width, height = (
         number(root.findtext(f"size/{side}", "").strip() or "0", file, side)
         for side in ("width", "height")
     )
     image = root.findtext("filename", "").strip()
-    labels.add(Entry(file, image, tree.splits_of(file), width, height, pairing="stem"), shapes)
+    entry = Entry(file, image, tree.splits_of(file), width, height, pairing="stem")
+    entry.shown_upright = root.findtext("owner/name", "").lower() == "label studio"
+    labels.add(entry, shapes)
+
+
+def _shape(element: Element, index: int, file: Path) -> Shape:
+    place, name = f"object {index}", element.findtext("name", "").strip()
+
+    def values(parent: Element, *tags: str) -> list[float]:
+        return [number(parent.findtext(tag), file, f"{place}, {tag}") for tag in tags]
+
+    attributes = {e.findtext("name", ""): e.findtext("value") for e in element.iter("attribute")}
+    angle = number(attributes.get("rotation") or "0", file, place)
+    if (corners := element.find("bndbox")) is not None:
+        box = values(corners, *_CORNERS)
+    elif (turned := element.find("robndbox")) is not None:  # roLabelImg
+        x, y, width, height, radians = values(turned, "cx", "cy", "w", "h", "angle")
+        box, angle = (
+            [x - width / 2, y - height / 2, x + width / 2, y + height / 2],
+            math.degrees(radians),
+        )
+    elif (polygon := element.find("polygon")) is not None:
+        points = [number(e.text, file, place) for e in polygon.iter() if e.tag[0] in "xy"]
+        box = enclosing_box(list(zip(points[::2], points[1::2], strict=False)))
+    else:
+        raise DataError(f"{file}: {place} has no <bndbox>.")
+    if not name:
+        raise DataError(f"{file}: {place} has no <name>.")
+    ignore = is_set(element.findtext("difficult")) or is_ignored(attributes)
+    score = values(element, "score")[0] if element.findtext("score") else None
+    return Shape(index, name, turned_box(box, angle), ignore, score)
 
 
 def write(document: Document) -> Files:

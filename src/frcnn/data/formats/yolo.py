@@ -4,39 +4,26 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-import msgspec
 import numpy as np
 import yaml
 
+from frcnn.data.formats.class_list import read_class_list
+from frcnn.data.formats.data_yaml import Description, read_description
 from frcnn.data.formats.document import Document, Files, credit, one_line
-from frcnn.data.formats.parsing import number, read_lines, read_text, read_yaml
+from frcnn.data.formats.parsing import glimpse, number, read_lines, read_text
 from frcnn.data.labels import MAX_CLASSES, Entry, Labels, Shape, enclosing_box
 from frcnn.data.sample import Sample
-from frcnn.data.tree import Tree, fold, is_image, path_parts, split_named, walk
+from frcnn.data.split_names import split_named
+from frcnn.data.tree import Tree, fold, image_stem, is_image, path_parts
 from frcnn.errors import DataError
 
-SUFFIXES = (".txt", ".yaml", ".yml", ".names")
+SUFFIXES = (".txt", ".yaml", ".yml")
 ONE_FILE_PER_IMAGE = True
 IMAGES = "images/{split}"
 HOLDS_IGNORED = False
 HOLDS_CLASSES = True
 
-_CLASS_FILES = re.compile(r"classes\.txt|.*\.names")
 _NOT_LABELS = re.compile(r"classes|(readme|licen[cs]e|requirements|notes?)\b.*")
-
-_Places = str | list[str]
-
-
-class _Description(msgspec.Struct):
-    names: list[str] | dict[int, str] | None = None
-    nc: int | None = None
-    kpt_shape: tuple[int, int] | None = None
-    path: str = ""
-    train: _Places = ""
-    val: _Places = ""
-    valid: _Places = ""
-    validation: _Places = ""
-    test: _Places = ""
 
 
 def recognises(file: Path, text: str) -> bool:
@@ -53,9 +40,9 @@ def read(files: list[Path], tree: Tree, labels: Labels) -> None:
             f"Both {descriptions[0]} and {descriptions[1]} describe a dataset. "
             "Name the one you mean instead of the folder."
         )
-    description = _read_description(descriptions[0], tree, labels) if descriptions else None
+    description = read_description(descriptions[0], tree, labels) if descriptions else None
     single = tree.source.suffix.lower() == ".txt" and tree.source.is_file()
-    texts = [tree.source] if single else _label_files(files, tree, labels, lists=not description)
+    texts = [tree.source] if single else _label_files(files, tree, lists=not description)
     names = _class_names(description, tree)
     for name in (names or {}).values():
         labels.label(name)
@@ -69,105 +56,45 @@ def read(files: list[Path], tree: Tree, labels: Labels) -> None:
     labels.read_each(texts, lambda file: _read_file(file, names, pose, tree, labels))
 
 
-def _read_description(file: Path, tree: Tree, labels: Labels) -> _Description:
-    content = read_yaml(file)
-    if isinstance(content, dict):
-        content = {str(k).lower(): v for k, v in content.items() if v not in ("", "null", "~")}
-    try:
-        description = msgspec.convert(content, _Description, strict=False)
-    except msgspec.ValidationError as error:
-        raise DataError(f"{file}: {error}.") from error
-    count = description.nc or 0
-    if count > MAX_CLASSES or (description.names and count and count != len(description.names)):
-        raise DataError(
-            f"{file}: nc is {count}, but it names {len(description.names or ())} classes."
-        )
-    for key in ("train", "val", "valid", "validation", "test"):
-        split, places = split_named(key) or key, getattr(description, key)
-        for written in filter(None, [places] if isinstance(places, str) else places):
-            place = _locate(written, description.path, file.parent, tree)
-            if place is None and split != "test":
-                raise DataError(
-                    f"{file}: cannot find its {key} split, {written!r}. Correct the path."
-                )
-            if place is None:
-                labels.report(file, f"names a test split, {written!r}, that is not there", "split")
-            elif place.is_file():
-                tree.enter_list(split, read_lines(place))
-            else:
-                tree.enter_folder(split, place)
-            if place and not place.is_relative_to(tree.root):
-                labels.image_folders.append(place if place.is_dir() else place.parent)
-    return description
-
-
-def _locate(written: str, prefix: str, base: Path, tree: Tree) -> Path | None:
-    """The longest ending of a path that exists beside the description, else the path itself."""
-    parts = [part for part in path_parts(written) if part not in (".", "..")]
-    inside = {file for file in tree.with_suffix(".txt") if fold(file.name) in parts[-1:]}
-    inside |= {
-        above for folder in {f.parent for f in tree.files} for above in (folder, *folder.parents)
-    }
-    by_name = {tuple(path_parts(p.relative_to(base))): p for p in inside if p.is_relative_to(base)}
-    parts = [*path_parts(prefix), *parts]
-    for start in range(len(parts)):
-        ending = tuple(parts[start:])
-        as_labels = tuple("labels" if part == "images" else part for part in ending)
-        # `val/images` must not shrink to an `images` folder that holds every split.
-        whole = split_named(*ending) == split_named(*parts[-2:]) or not split_named(*parts[-2:])
-        if whole and (found := by_name.get(ending) or by_name.get(as_labels)):
-            return found
-    place = base / prefix / written
-    try:
-        return (
-            place.resolve() if not written.startswith(("//", "\\\\")) and place.exists() else None
-        )
-    except (OSError, ValueError):
-        return None
-
-
-def _label_files(files: list[Path], tree: Tree, labels: Labels, *, lists: bool) -> list[Path]:
+def _label_files(files: list[Path], tree: Tree, *, lists: bool) -> list[Path]:
     """The files that label an image. Darknet's lists of images are entered as splits instead."""
-    candidates = tree.with_suffix(".txt") if tree.source.is_file() else files
-    for folder in labels.image_folders:
-        parts = ["labels" if part == "images" else part for part in folder.parts]
-        candidates = [*candidates, *walk(Path(*parts) if Path(*parts).is_dir() else folder)]
+    texts = tree.with_suffix(".txt")
+    likely = set(texts if tree.source.is_file() else files).intersection(texts)
+    likely |= {
+        file for file in texts if tree.has_lists and "labels" in path_parts(file.parent)[-2:]
+    }
     stems = {fold(file.stem) for file in tree.files if is_image(file)}
-    likely, found = set(candidates), []
-    for file in dict.fromkeys([*candidates, *tree.with_suffix(".txt")]):
+    found = []
+    for file in sorted(texts, key=lambda file: file not in likely):
         stem = fold(file.stem)
-        if file.suffix.lower() != ".txt":
-            continue
         if stem == "classes" and not all(map(_is_row, read_lines(file))):
             continue
-        if stem not in stems and re.fullmatch(r"[a-z]+\d*", stem) and (split := split_named(stem)):
-            if lists:
+        if stem in stems:
+            found.append(file)
+        elif (split := _listed_split(file)) is not None:
+            if lists and split:
                 tree.enter_list(split, read_lines(file))
-        elif stem in stems or (file in likely and not _NOT_LABELS.fullmatch(stem)):
+        elif file in likely and not _NOT_LABELS.fullmatch(stem):
             found.append(file)
     return found
 
 
-def _class_names(description: _Description | None, tree: Tree) -> dict[int, str] | None:
-    if description and description.names:
-        names = description.names
+def _listed_split(file: Path) -> str | None:
+    """The split of a list of images: empty if it names none, and None for any other file."""
+    split, first = split_named(file.stem), glimpse(file).strip().partition("\n")[0].strip()
+    if image_stem(first) != first:
+        return split or ""
+    is_list = re.fullmatch(
+        r"[a-z]+" if not first else r"[a-z]+\d*", fold(file.stem)
+    ) and not _is_row(first)
+    return split if is_list else None
+
+
+def _class_names(description: Description | None, tree: Tree) -> dict[int, str] | None:
+    names = (description and description.names) or read_class_list(tree)
+    if names:
         return dict(sorted(names.items()) if isinstance(names, dict) else enumerate(names))
-    files = [file for file in tree.files if _CLASS_FILES.fullmatch(file.name.lower())]
-    files = files or [file for file in [tree.root.parent / "classes.txt"] if file.is_file()]
-    lists = sorted(((_read_names(file), file) for file in files), key=lambda pair: -len(pair[0]))
-    for other, file in lists[1:]:
-        if other != lists[0][0][: len(other)]:
-            raise DataError(f"{lists[0][1]} and {file} list different classes. Make them agree.")
-    if lists:
-        return dict(enumerate(lists[0][0]))
     return {n: str(n) for n in range(description.nc)} if description and description.nc else None
-
-
-def _read_names(file: Path) -> list[str]:
-    names = [line for line in read_lines(file) if not line.startswith("# ")]
-    if names and re.fullmatch(r"(class(es)?|labels?|(class.)?names?):?", names[0].lower()):
-        raise DataError(f"{file}: {names[0]!r} looks like a heading. List only the class names.")
-    return names
 
 
 def _fields(line: str) -> list[str]:
@@ -209,7 +136,8 @@ def _read_file(
                 f"{file}: {place} has {len(fields)} values; a box has 5, and a polygon a class "
                 "and three or more pairs. For poses, give kpt_shape in data.yaml."
             )
-        shapes.append(Shape(index, names[int(label)] if names else str(int(label)), box))
+        name = names[int(label)] if names else str(int(label))
+        shapes.append(Shape(index, name, box, score=values[4] if len(values) == 5 else None))
     labels.add(Entry(file, "", tree.splits_of(file), pairing="stem", relative=True), shapes)
 
 
