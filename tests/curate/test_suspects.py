@@ -8,7 +8,9 @@ from scenes import detections, sample, voc_xml
 
 import frcnn
 from frcnn.metrics.overlap import iou
+from frcnn.metrics.scores import score
 from frcnn.metrics.suspects import rank_suspects, verdicts
+from frcnn.report.evaluation import write_evaluation_report
 
 A, B, C = [10, 10, 60, 60], [100, 100, 160, 160], [300, 300, 400, 400]
 CLEAN = sample([A, B], [0, 1]), detections([A, B], [0.9, 0.9], [0, 1])
@@ -16,7 +18,8 @@ CLEAN = sample([A, B], [0, 1]), detections([A, B], [0.9, 0.9], [0, 1])
 
 def suspects(*scenes, known=(0, 1)):
     samples, found = zip(*[CLEAN] * 5, *scenes, strict=True)
-    return rank_suspects(samples, found, list(map(verdicts, samples, found)), known)
+    splits = ["val" if own.id == "val" else "train" for own in samples]
+    return rank_suspects(samples, found, list(map(verdicts, samples, found)), known, splits)
 
 
 def test_each_kind_is_named_once_with_its_box():
@@ -40,6 +43,18 @@ def test_a_half_learnt_wrong_label_outranks_a_hard_right_one():
     wrong = sample([A], [1], id="wrong"), detections([A, A], [0.2, 0.1], [0, 1])
     hard = sample([A], [1]), detections([A, A], [0.15, 0.05], [1, 0])
     assert suspects(hard, wrong)[0].sample.id == "wrong"
+
+
+def test_doubts_count_for_less_on_a_split_that_the_model_knows_less_well():
+    found = detections([C, A], [0.9, 0.4])
+    ranked = suspects((sample([A], id="val"), found), (sample([A], id="train"), found))
+    assert [s.sample.id for s in ranked] == ["train", "val"]
+
+
+def test_a_dataset_without_any_box_can_have_missing_ones():
+    empty, found = sample([]), detections([C], [0.9])
+    (only,) = rank_suspects([empty], [found], [verdicts(empty, found)], (0, 1), ["train"])
+    assert only.kind == "missing" and only.score > 0.5
 
 
 def test_what_cannot_be_judged_is_no_suspect():
@@ -105,3 +120,10 @@ def test_the_page_groups_problems_and_links_their_pictures(shapes, tmp_path):
     assert f'href="{(root / "val/val1.png").as_uri()}"' in groups["Bad box: 2"]
     assert (root / "val/val2.png").as_uri() in groups["Not labelled: 1"]
     assert page.count('<img alt="&lt;b&gt;box"') == 2 and "<b>box" not in page
+
+
+def test_a_runs_page_states_its_command_and_settings_as_text(tmp_path):
+    samples, found, page = [CLEAN[0]], [CLEAN[1]], tmp_path / "page.html"
+    told = {"command": "frcnn train '<i>' --epochs 2", "settings": "[recipe]\nepochs = 2"}
+    write_evaluation_report(page, "data", score(samples, found, "ab"), samples, found, **told)
+    assert "&lt;i&gt;&#39; --epochs 2" in page.read_text() and told["settings"] in page.read_text()

@@ -1,9 +1,7 @@
 """Asking a model about a dataset's labels."""
 
-from collections.abc import Sequence
-
 from frcnn.data.classes import join_classes
-from frcnn.data.sample import Sample
+from frcnn.data.dataset import Dataset
 from frcnn.inference.detector import Detector
 from frcnn.inference.engines.exported import ExportedEngine
 from frcnn.inference.predictions import detect_samples, unknown_classes
@@ -13,10 +11,10 @@ from frcnn.progress import console
 _CONTESTED = 0.2
 
 
-def find_suspects(
-    detector: Detector, samples: Sequence[Sample], classes: Sequence[str], tile: int | None = None
-) -> list[Suspect]:
-    """The labels that `detector` doubts and the objects that it misses a label for."""
+def find_suspects(detector: Detector, dataset: Dataset, tile: int | None = None) -> list[Suspect]:
+    """The labels that `detector` doubts, and the objects that it finds without one."""
+    splits = {sample: name for name, samples in dataset.splits.items() for sample in samples}
+    samples, classes = list(splits), dataset.classes
     if not samples:
         return []
     if unknown := unknown_classes(detector, classes):
@@ -33,4 +31,5 @@ def find_suspects(
         answers = detect_samples(detector, again, classes, proposals=[s.boxes for s in again])
         for index, answer in zip(doubted, answers, strict=True):
             judged[index] = verdicts(samples[index], answer)
-    return rank_suspects(samples, found, judged, join_classes(detector.classes, classes).tolist())
+    known = join_classes(detector.classes, classes).tolist()
+    return rank_suspects(samples, found, judged, known, list(splits.values()))

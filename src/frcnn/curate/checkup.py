@@ -66,7 +66,7 @@ def check(
     if model:
         from frcnn.curate.audit import find_suspects
 
-        suspects = find_suspects(model, dataset.samples, dataset.classes, tile)
+        suspects = find_suspects(model, dataset, tile)
     if report:
         from frcnn.report.dataset import write_dataset_report
 

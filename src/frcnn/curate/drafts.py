@@ -20,6 +20,7 @@ from frcnn.files import check_new_folder
 from frcnn.inference.detector import Detector
 from frcnn.inference.loader import ModelName, load
 from frcnn.inference.sources import list_sources
+from frcnn.media.image import pages
 from frcnn.media.video import is_video
 from frcnn.parallel import map_ahead
 from frcnn.progress import console, track
@@ -108,6 +109,8 @@ def _list_images(names: Sequence[str], out: Path) -> list[Path]:
     sources = list_sources(names, out, refuse)
     if videos := list(filter(is_video, sources)):
         console.print(f"{videos[0]} is a video, and only images get labels ({len(videos)} in all).")
+    for stack in filter(pages, sources):
+        console.print(f"Only the first page of {stack} gets labels. Save each as its own file.")
     return [path for path in sources if not is_video(path)]
 
 

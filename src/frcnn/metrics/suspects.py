@@ -24,6 +24,7 @@ KINDS: dict[Kind, str] = {
     "spurious": "a box in which the model sees nothing",
 }
 _LOWEST = 0.03
+_LEAST_TRUST = 0.3
 _STEEPNESS = 2.5  # most detections of a middling score that no label matches are the model's error
 
 
@@ -71,8 +72,12 @@ def rank_suspects(
     found: Sequence[Detections],
     judged: Sequence[Verdicts],
     known: Collection[int],
+    splits: Sequence[str],
 ) -> list[Suspect]:
-    """Every suspect, likeliest first. Only labels of the `known` classes can be one."""
+    """Every suspect, likeliest first. Only labels of the `known` classes can be one.
+
+    `splits` names each sample's split.
+    """
     usual = _usual_scores(samples, judged)
     suspects: list[Suspect] = []
     for sample, every, verdict, expected in zip(samples, found, judged, usual, strict=True):
@@ -83,7 +88,18 @@ def rank_suspects(
         fits = _fits(sample, distinct)
         suspects += _missing(sample, distinct, sureness * ~fits.any(1))
         suspects += _mistaken(sample, distinct, fits, verdict, expected, fair)
-    return sorted(suspects, key=lambda suspect: -suspect.score)
+    trust = dict(zip(samples, _trust(judged, splits), strict=True))
+    weighed = (s._replace(score=s.score * trust[s.sample]) for s in suspects)
+    return sorted(weighed, key=lambda suspect: -suspect.score)
+
+
+def _trust(judged: Sequence[Verdicts], splits: Sequence[str]) -> list[float]:
+    """For each image. On a split that it knows less well, more of a model's doubts are its own."""
+    names, places = np.unique(splits, return_inverse=True)
+    each = np.repeat(places, [len(verdict.own) for verdict in judged])
+    totals = np.bincount(each, np.concatenate([verdict.own for verdict in judged]), len(names))
+    means = totals / np.bincount(each, minlength=len(names)).clip(1) + 1e-6
+    return np.square(means / means.max()).clip(_LEAST_TRUST)[places].tolist()
 
 
 def _class_scores(found: Detections, overlap: np.ndarray) -> np.ndarray:

@@ -77,6 +77,8 @@ def _plots(
     }.items():
         if history:
             plots[caption] = axes = new_plot("epoch", caption.lower())
+            axes.set_xlim(0.5, len(history) + 0.5)
+            axes.locator_params("x", integer=True, min_n_ticks=1)
             for key in keys:
                 points = [(n, line[key]) for n, line in enumerate(history, 1) if key in line]
                 axes.plot(

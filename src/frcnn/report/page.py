@@ -5,13 +5,16 @@ import io
 from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from PIL import Image
 
+from frcnn.errors import needs_extra
 from frcnn.files import write_text
 from frcnn.media.draw import class_colour
+
+with needs_extra():
+    from jinja2 import Environment, PackageLoader, StrictUndefined
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 _TEMPLATES = Environment(
     loader=PackageLoader("frcnn.report"), autoescape=True, undefined=StrictUndefined
