@@ -73,6 +73,7 @@ def test_a_cut_video_keeps_what_was_read_and_says_where_it_stopped(cli, clip):
 def test_a_missing_extra_names_its_install_command(cli, clip, monkeypatch):
     monkeypatch.setitem(sys.modules, "cv2", None)
     assert "[video]" in cli("detect", clip).err
+    assert not Path("runs").exists()
 
 
 @pytest.mark.parametrize("suffix", ["mp4", "mkv", "webm"])

@@ -148,7 +148,7 @@ def _explained(source: ImageLike) -> Iterator[None]:
             f"Cannot read {name}: it is over the limit of {MAX_PIXELS:,} pixels. Cut or shrink it."
         ) from error
     except (OSError, ValueError, SyntaxError, EOFError) as error:
-        cause = getattr(error, "strerror", None) or error
+        cause = " ".join(str(getattr(error, "strerror", None) or error).split()).rstrip(".")
         raise ImageError(f"Cannot read {name}: {cause}.") from error
     except (RuntimeError, LookupError, TypeError, ArithmeticError, struct.error) as error:
         raise ImageError(f"Cannot read {name}: it is damaged ({error}).") from error

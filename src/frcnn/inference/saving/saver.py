@@ -1,15 +1,17 @@
 """Handing each result to everything that `--save` asks for. Nothing is ever overwritten."""
 
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from functools import partial
-from typing import Any
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import cache, partial
+from typing import TypeVar
 
 from frcnn.inference.detector import Detector
 from frcnn.inference.result import Result
 from frcnn.inference.saving import labels, tables
 from frcnn.inference.saving.pictures import Painter
 from frcnn.inference.saving.places import Places
+
+T = TypeVar("T")
 
 
 @contextmanager
@@ -23,28 +25,24 @@ def saving(
     captions: bool = True,
 ) -> Iterator[tables.Add]:
     """Yields the function that saves a result. What came before a failure or Ctrl-C is kept."""
-    adders: list[tables.Add] = []
 
-    def add(result: Result) -> None:
-        for adder in adders:
-            adder(result)
+    def keep(output: AbstractContextManager[T]) -> T:
+        """Enter it, to be left as if all were well, whatever happens to the others."""
+        own = ExitStack()
+        stack.callback(own.close)
+        return own.enter_context(output)
 
-    files = {
-        "jsonl": tables.json_lines(places),
-        "csv": tables.box_table(places, tracked=tracked),
-        "coco": tables.coco_results(places),
-        "counts": tables.count_table(places, counted),
-        "crossings": tables.crossing_table(places),
-    }
-    with ExitStack() as stack:
-
-        def keep(output: Any) -> Any:
-            """Enter it, to be left as if all were well whatever happens to the others."""
-            own = ExitStack()
-            stack.callback(own.close)
-            return own.enter_context(output)
-
-        adders += [keep(file) for kind, file in files.items() if kind in kinds]
+    @cache
+    def outputs() -> list[tables.Add]:
+        """Opened for the first result, so that a refused command leaves no empty files."""
+        files = {
+            "jsonl": tables.json_lines(places),
+            "csv": tables.box_table(places, tracked=tracked),
+            "coco": tables.coco_results(places),
+            "counts": tables.count_table(places, counted),
+            "crossings": tables.crossing_table(places),
+        }
+        adders = [keep(file) for kind, file in files.items() if kind in kinds]
         if "voc" in kinds:
             adders.append(partial(labels.save_voc, places))
         if "yolo" in kinds:
@@ -54,4 +52,11 @@ def saving(
         if pictures or crops:
             painter = Painter(places, pictures, crops, captions, detector.config.input.intensity)
             adders.append(keep(painter).add)
-        yield add
+        return adders
+
+    def save(result: Result) -> None:
+        for add in outputs():
+            add(result)
+
+    with ExitStack() as stack:
+        yield save
