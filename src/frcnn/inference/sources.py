@@ -102,7 +102,9 @@ class Search:
                     self.on_error(error)
 
     def _in_images(self, paths: Sequence[Path], sources: Sequence[Path]) -> Iterator[Result]:
-        images: list[Path | Page] = [image for path in paths for image in pages(path) or [path]]
+        images: list[Path | Page] = []
+        for path in paths:
+            images.extend(pages(path) or [path])
         for path in filter(is_animation, paths):
             console.print(f"Only the first frame of {path} is read. For all, save it as a video.")
         files = [image.path if isinstance(image, Page) else image for image in images]

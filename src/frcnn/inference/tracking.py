@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,7 +34,7 @@ class Tracker:
             filter_factory=motion,
             past_detections_length=0,
         )
-        self._tracker.distance_function = _Distance()
+        self._tracker.distance_function = cast(Any, _Distance())
 
     def follow(self, found: Detections) -> Detections:
         """The next frame's detections, with `track_ids`."""
@@ -53,7 +53,7 @@ class Tracker:
     @property
     def alive(self) -> set[int]:
         """The ids that may still come back."""
-        return {track.id for track in self._tracker.tracked_objects}
+        return {track.id for track in self._tracker.tracked_objects if track.id}
 
 
 class _Distance:

@@ -268,8 +268,8 @@ def _loaded(image: Image.Image) -> Image.Image:
         image.fp.seek(0)
         image = Image.open(io.BytesIO(image.fp.read() + b"\xff\xd9"), formats=["JPEG"])
         # The decoder paints what is missing in the middle grey.
-        grey = np.isin(np.asarray(image), (127, 128)).reshape(image.height, -1).all(1)
-        if (lost := np.cumprod(grey[::-1]).mean()) > 0.02:
+        grey = np.isin(np.asarray(image)[::-1], (127, 128)).reshape(image.height, -1).all(1)
+        if (lost := np.cumprod(grey).mean()) > 0.02:
             raise ValueError(f"it is truncated, and lacks {lost:.0%} of its rows") from error
     return image
 

@@ -70,11 +70,10 @@ def coco_results(places: Places) -> Iterator[Add]:
     def add(result: Result) -> None:
         nonlocal separator
         name, found = places.name(result.source), result.found
-        stem = name.with_suffix("").as_posix() + (
-            "" if result.frame is None else f"#{result.frame}"
-        )
+        frame = "" if result.frame is None else f"#{result.frame}"
+        stem = name.with_suffix("").as_posix() + frame
         id, class_ids = int(stem) if stem.isdecimal() else stem, range(1, len(found.classes) + 1)
-        for entry in to_results(id, found, class_ids):
+        for entry in to_results(id, found, class_ids, file_name=name.as_posix() + frame):
             file.write(f"{separator}\n{json.dumps(entry)}")
             separator = ","
 
