@@ -7,7 +7,6 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -117,7 +116,7 @@ def pages(path: Path) -> list[Page]:
 
     try:
         with _explained(path), open_tiff(path) as tiff:
-            indices = list(picture_pages(tiff))
+            indices = picture_pages(tiff)
     except ImageError:
         return []  # decoding it says why
     return [Page(path, index) for index in indices] if len(indices) > 1 else []
@@ -199,7 +198,7 @@ def _from_tiff(file: BinaryIO, index: int | None) -> Image.Image | Raster:
 
     with open_tiff(file) as tiff:
         if index is None:
-            index, *others = list(islice(picture_pages(tiff), 2)) or [0]
+            index, *others = picture_pages(tiff, most=2)
             if others:
                 warnings.warn(_FIRST_PAGE, stacklevel=1)
         page = tiff.pages[index].aspage()

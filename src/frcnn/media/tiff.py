@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
 
@@ -30,13 +30,12 @@ def open_tiff(file: BinaryIO | Path) -> TiffFile:
     return TiffFile(file, name="image")
 
 
-def picture_pages(tiff: TiffFile) -> Iterator[int]:
+def picture_pages(tiff: TiffFile, most: int | None = None) -> list[int]:
     """The pages that are pictures in their own right, not previews or masks of another."""
     # Counting first breaks a damaged file's circle of pages, which iterating would follow.
-    for index in range(1 if _bands_last(tiff) else len(tiff.pages)):
-        page = tiff.pages[index].aspage()
-        if not (page.is_reduced or page.is_mask):
-            yield index
+    pages = (tiff.pages[n].aspage() for n in range(1 if _bands_last(tiff) else len(tiff.pages)))
+    pictures = (n for n, page in enumerate(pages) if not (page.is_reduced or page.is_mask))
+    return list(islice(pictures, most)) or [0]
 
 
 def read_page(tiff: TiffFile, page: TiffPage) -> Raster | None:
