@@ -32,7 +32,7 @@ def own_cache(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def starter():
-    return frcnn.load(device="cpu")
+    return frcnn.load(device="cpu", precision="float32")
 
 
 @pytest.fixture(scope="session")

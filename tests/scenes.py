@@ -12,7 +12,14 @@ from frcnn.models.rcnn import RCNN
 from frcnn.padded import Batch, PaddedBoxes, Targets
 from frcnn.presets import PRESETS, with_image_size
 
-TINY = {"preset": "nano", "image_size": 96, "batch_size": 4, "device": "cpu"}
+TINY = {
+    "preset": "nano",
+    "image_size": 96,
+    "batch_size": 4,
+    "device": "cpu",
+    "precision": "float32",
+}
+TINY_VIT = "test_vit"
 
 
 def photo(width, height):
@@ -91,6 +98,8 @@ def small_settings(preset):
     changes = {"head": {"widths": (32, 32), "sampling": {"count": 16}}, "search": {"count": 50}}
     if settings.model.rpn:
         changes["rpn"] = {"train_top": (60, 30), "test_top": (60, 30)}
+    if preset == "base":
+        changes["trunk"] = {"name": TINY_VIT, "widths": (32, 32), "channels": 32}
     if preset in ("balanced", "accurate"):
         changes["backbone"] = {"name": "resnet10t" if preset == "balanced" else "convnext_atto"}
         changes["pyramid"] = {"channels": 64}

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 from msgspec import Meta
+from msgspec.structs import replace
 
 from frcnn.errors import SettingsError
 
@@ -19,6 +20,11 @@ Weight = Annotated[float, Meta(ge=0, le=1e6)]
 SearchMode = Literal["single", "fast", "quality"]
 Precision = Literal["auto", "float32", "bfloat16", "float16"]
 Intensity = tuple[float, float]
+NetworkName = Annotated[str, Meta(pattern=r"^[\w.-]+$")]
+Grid = tuple[Annotated[int, Meta(ge=1, le=32)], Annotated[int, Meta(ge=1, le=32)]]
+Context = Annotated[float, Meta(ge=1, le=4)]
+
+IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -31,8 +37,8 @@ class InputConfig(Settings, frozen=True):
     pad_multiple: Annotated[int, Meta(ge=1, le=256)] = 32
     resize: Literal["antialias", "bilinear"] = "antialias"
     """`bilinear` is torchvision's way: a full-size decode, floored sizes and no antialiasing."""
-    mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
-    std: tuple[Positive, Positive, Positive] = (0.229, 0.224, 0.225)
+    mean: tuple[float, float, float] = IMAGENET_MEAN
+    std: tuple[Positive, Positive, Positive] = IMAGENET_STD
     tile: Side | None = None
     """Cut larger images into overlapping squares of this side."""
     intensity: Intensity | None = None
@@ -51,7 +57,7 @@ class InputConfig(Settings, frozen=True):
         """
         largest = self.padded(math.isqrt(self.short_side * self.long_side))
         side = max(min(tile, largest), self.short_side)
-        return self if self.tile else msgspec.structs.replace(self, short_side=side)
+        return self if self.tile else replace(self, short_side=side)
 
     def padded(self, side: int) -> int:
         """A resized side with its padding. No trunk can take less than 64 pixels."""
@@ -59,7 +65,7 @@ class InputConfig(Settings, frozen=True):
 
 
 class BackboneConfig(Settings, frozen=True):
-    name: Annotated[str, Meta(pattern=r"^[\w.-]+$")] = "resnet50.a1_in1k"
+    name: NetworkName = "resnet50.a1_in1k"
     """A timm model, or the papers' `zf`, `vggm` or `vgg16`."""
     levels: Annotated[int, Meta(ge=1, le=6)] = 4
     """How many feature maps to use, counted from the coarsest."""
@@ -128,11 +134,15 @@ class SearchConfig(Settings, frozen=True):
 class HeadConfig(Settings, frozen=True):
     pooling: Literal["align", "align_legacy", "max"] = "align"
     """`align_legacy` lacks the half-cell shift, as in torchvision. `max` is RoI max pooling."""
-    grid: tuple[Annotated[int, Meta(ge=1, le=32)], Annotated[int, Meta(ge=1, le=32)]] = (7, 7)
+    grid: Grid = (7, 7)
     """Rows and columns."""
     samples: Annotated[int, Meta(ge=1, le=8)] = 2
     canonical_size: Positive = 224
     """Boxes of this size pool from the stride-16 level."""
+    context: Context = 1.0
+    """A region is enlarged by this factor before it is pooled."""
+    agnostic: bool = False
+    """Find boxes and their quality for all classes at once, with one head for the whole cascade."""
     convs: Depth = 0
     widths: tuple[Width, ...] = (1024, 1024)
     """The fully connected layers: fc6 and fc7."""
@@ -163,6 +173,27 @@ class HeadConfig(Settings, frozen=True):
             raise ValueError("a head needs a width, and either no ranks or one for each width")
 
 
+class TrunkConfig(Settings, frozen=True):
+    """A second branch on a vision transformer, with a neck, an RPN and a head of its own."""
+
+    name: NetworkName = "vit_small_patch14_dinov2.lvd142m"
+    """A timm vision transformer."""
+    mean: tuple[float, float, float] = IMAGENET_MEAN
+    """What is taken from its pixels, which run from 0 to 1."""
+    std: tuple[Positive, Positive, Positive] = IMAGENET_STD
+    """What they are then divided by."""
+    channels: Width = 96
+    """The width of its neck's maps."""
+    grid: Grid = (7, 7)
+    """The rows and columns that its head pools."""
+    context: Context = 1.4
+    """A region is enlarged by this factor before it is pooled."""
+    widths: tuple[Width, ...] = (512, 512)
+    """Its head's fully connected layers."""
+    share: Fraction = 0.5
+    """Its weight in each score and box. The other branch has the rest."""
+
+
 class Config(Settings, frozen=True):
     """What a model is. With a pyramid of None it has one map; with an RPN of None it is Fast."""
 
@@ -172,6 +203,7 @@ class Config(Settings, frozen=True):
     rpn: RpnConfig | None = RpnConfig()
     search: SearchConfig = SearchConfig()
     head: HeadConfig = HeadConfig()
+    trunk: TrunkConfig | None = None
     min_score: Fraction = 0.5
     """The threshold that detection uses when it is given none."""
     class_min_scores: tuple[Fraction, ...] = ()
@@ -186,6 +218,24 @@ class Config(Settings, frozen=True):
         counts = {len(sizes) * len(self.rpn.anchor_ratios) for sizes in self.rpn.anchor_sizes}
         if len(self.rpn.anchor_sizes) != levels or len(counts) != 1 or 0 in counts:
             raise ValueError(f"rpn.anchor_sizes needs {levels} equally long lists, one a level")
+
+    def trunk_branch(self) -> "Config":
+        """The trunk's branch as a model by itself. Its other settings are this model's."""
+        trunk = self.trunk
+        assert trunk is not None
+        head = replace(self.head, agnostic=True, cascade_ious=(self.head.sampling.positive_iou,))
+        return replace(
+            self,
+            input=replace(self.input, mean=trunk.mean, std=trunk.std),
+            backbone=BackboneConfig(trunk.name, self.backbone.levels),
+            pyramid=PyramidConfig(
+                trunk.channels, extra_level=bool(self.pyramid and self.pyramid.extra_level)
+            ),
+            head=replace(
+                head, grid=trunk.grid, context=trunk.context, widths=trunk.widths, ranks=()
+            ),
+            trunk=None,
+        )
 
 
 def _flag(help: str, **limits: Any) -> Meta:
@@ -224,6 +274,10 @@ class Recipe(Settings, frozen=True):
     """Validate and save a moving average of the weights."""
     frozen_stride: Annotated[int, Meta(ge=0)] = 4
     """Pretrained backbone layers up to this stride do not train."""
+    train_trunk: bool = False
+    """Train the trunk too, at a tenth of `learning_rate`."""
+    views: Annotated[int, Meta(ge=1, le=6)] | None = None
+    """A frozen trunk sees only this many fixed views of an image, and a CPU caches their maps."""
     flip: bool = True
     scale_jitter: tuple[Positive, Positive] = (0.65, 1.4)
     crop: Annotated[float, Meta(gt=0, le=1)] = 1.0

@@ -34,6 +34,9 @@ class Batch(NamedTuple):
     sizes: Tensor  # [B, 2] float32, the true width and height
     targets: Targets
     proposals: PaddedBoxes | None = None
+    unasked: Tensor | None = None  # [B, K], the classes that an image may hold unlabelled
+    hints: Tensor | None = None  # [B, D, h, w], a teacher's features; zero where it has none
+    trunk: "Batch | None" = None  # other views, for the trunk's branch
 
 
 def stack_padded(rows: Sequence[np.ndarray]) -> tuple[Tensor, Tensor]:

@@ -13,6 +13,7 @@ from frcnn.config import (
     Recipe,
     RpnConfig,
     Sampling,
+    TrunkConfig,
     override,
 )
 from frcnn.errors import SettingsError
@@ -45,6 +46,8 @@ _NANO = Preset(
     ),
     Recipe(learning_rate=1e-3, backbone_rate=0.4, frozen_stride=8, crop=0.8),
 )
+
+_BASE = replace(_NANO, model=replace(_NANO.model, trunk=TrunkConfig()))
 
 _BALANCED = Preset(
     Config(
@@ -129,6 +132,7 @@ def _paper(network: str, grid: int, fc7: int, rpn_width: int, frozen: int) -> di
 
 PRESETS = {
     "nano": _NANO,
+    "base": _BASE,
     "balanced": _BALANCED,
     "accurate": _ACCURATE,
     **_paper("vgg16", grid=7, fc7=4096, rpn_width=512, frozen=2),

@@ -17,7 +17,7 @@ SAVED = Path(__file__).parent / "format-1"
 
 
 def test_a_model_opens_whole_and_finds_what_it_found():
-    detector = frcnn.load(SAVED / "run", device="cpu")
+    detector = frcnn.load(SAVED / "run", device="cpu", precision="float32")
     stored = read_tensors(SAVED / "run/best.safetensors")[0]
     torch.testing.assert_close(detector.engine.model.state_dict(), stored, atol=0, rtol=0)
     found = detector(photo(128, 96), 0.01)[:2]

@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_map_only
 from frcnn.config import BackboneConfig, BoxLoss
 from frcnn.errors import ModelError
 from frcnn.models import losses
-from frcnn.models.backbone import Backbone
+from frcnn.models.backbone import build_backbone
 from frcnn.models.paper_networks import PAPER_NETWORKS, ChannelResponseNorm, SpatialResponseNorm
 from frcnn.models.rewire import rewire
 from frcnn.models.svd import compress, factorise
@@ -29,12 +29,12 @@ def test_every_preset_has_finite_gradients_with_and_without_objects(preset):
     for images in ([OBJECTS, []], [[], []]):
         terms = model.losses(small_batch(model, *images))
         sum(terms.values()).backward()
-        assert all(p.grad.isfinite().all() for p in model.parameters())
+        assert all(p.grad.isfinite().all() for p in model.parameters() if p.requires_grad)
         assert terms["class"] > 0
     assert terms["box"] == 0
 
 
-@pytest.mark.parametrize("preset", ["nano", "accurate", "faster-zf", "fast-vggm"])
+@pytest.mark.parametrize("preset", ["base", "accurate", "faster-zf", "fast-vggm"])
 def test_detection_and_losses_trace_whole_and_agree_with_eager(preset):
     torch.compiler.reset()
     model = small_model(preset).eval()
@@ -55,17 +55,17 @@ def test_detection_and_losses_trace_whole_and_agree_with_eager(preset):
     torch.testing.assert_close(*results, atol=1e-5, rtol=1e-4)
 
 
-@pytest.mark.parametrize("preset", ["balanced", "faster-vgg16"])
+@pytest.mark.parametrize("preset", ["base", "balanced", "faster-vgg16"])
 def test_no_step_reads_a_value_or_sizes_a_tensor_by_one(preset):
     """Meta tensors have no values, so any host synchronisation raises."""
     model = small_model(preset)
     batch = tree_map_only(torch.Tensor, lambda t: t.to("meta"), small_batch(model, OBJECTS, []))
     sum(model.to("meta").train().losses(batch).values()).backward()
     found = model.eval()(batch.images, batch.sizes, torch.zeros((), device="meta"))
-    assert found.boxes.shape == (2, 60, 4)
+    assert found.boxes.shape == (2, 100 if model.trunk else 60, 4)
 
 
-@pytest.mark.parametrize("preset", ["nano", "accurate", "faster-zf"])
+@pytest.mark.parametrize("preset", ["base", "accurate", "faster-zf"])
 def test_boxes_and_losses_stay_float32_under_mixed_precision(preset):
     model = small_model(preset)
     batch = small_batch(model, OBJECTS)
@@ -109,10 +109,10 @@ def test_rewiring_leaves_a_backbone_s_outputs_unchanged(name):
     assert left == (16 if name == "resnetv2_50" else 0)  # its other norms follow a sum or a pool
 
 
-@pytest.mark.parametrize("name", ["no_such_network", "vit_tiny_patch16_224"])
+@pytest.mark.parametrize("name", ["no_such_network", "mixer_s32_224"])
 def test_an_unusable_backbone_is_named(name):
     with pytest.raises(ModelError, match=name):
-        Backbone(BackboneConfig(name))
+        build_backbone(BackboneConfig(name))
 
 
 @pytest.mark.parametrize(
@@ -121,7 +121,7 @@ def test_an_unusable_backbone_is_named(name):
 def test_the_papers_feature_map_sizes(name, size):
     with FakeTensorMode():
         assert PAPER_NETWORKS[name]()(torch.zeros(1, 3, 600, 1000))[0].shape[2:] == size
-    assert Backbone(BackboneConfig(name, 1)).strides == [16]
+    assert build_backbone(BackboneConfig(name, 1)).strides == [16]
 
 
 def test_vgg16_has_17100_anchors_on_a_600_by_800_image_and_the_papers_layers():
@@ -140,7 +140,7 @@ def test_vgg16_has_17100_anchors_on_a_600_by_800_image_and_the_papers_layers():
     [("vggm", ["conv1"]), ("vgg16", ["conv1_1", "conv1_2", "conv2_1", "conv2_2"])],
 )
 def test_the_papers_frozen_layers(name, frozen):
-    backbone = Backbone(BackboneConfig(name, 1))
+    backbone = build_backbone(BackboneConfig(name, 1))
     backbone.freeze(PRESETS[f"faster-{name}"].recipe.frozen_stride)
     still = [n for n, p in backbone.network.named_parameters() if not p.requires_grad]
     assert still == [f"{layer}.{part}" for layer in frozen for part in ("weight", "bias")]

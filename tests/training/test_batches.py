@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scenes import sample
 
 from frcnn import load_dataset
-from frcnn.config import InputConfig, Recipe
+from frcnn.config import Config, InputConfig, Recipe
 from frcnn.data.tiles import tile_windows, with_tiles
 from frcnn.training.augment import augment
 from frcnn.training.batches import Batches
@@ -30,7 +30,7 @@ def test_boxes_and_proposals_follow_their_pixels(shapes, seed):
 def test_an_epoch_covers_every_image_and_repeats_exactly(shapes):
     samples = load_dataset(shapes).splits["train"]
     first, second = (
-        Batches(samples, None, INPUT, Recipe(batch_size=5), rank=r, ranks=2) for r in (0, 1)
+        Batches(samples, None, Config(INPUT), Recipe(batch_size=5), rank=r, ranks=2) for r in (0, 1)
     )
     assert len(first.plan(0)) == len(second.plan(0)) == len(first) == 3
     assert {i for batches in (first, second) for batch in batches.plan(0) for i in batch} == set(

@@ -16,13 +16,16 @@ from frcnn.config import Recipe
 from frcnn.errors import FrcnnError, ModelError, SettingsError
 from frcnn.models import pretrained
 from frcnn.models.rcnn import RCNN
+from frcnn.training.data import TrainingData
 from frcnn.training.defaults import measure_offsets
+from frcnn.training.loss_meter import LossMeter
 from frcnn.training.optimiser import Optimiser
 from frcnn.training.plan import Request
 from frcnn.training.run import Sources, read_checkpoint
-from frcnn.training.watch import LossWatch
+from frcnn.training.start import Start
 
 FLAGS = ["--preset", "nano", "--image-size", "96", "--batch-size", "4", "--device", "cpu"]
+FLAGS += ["--precision", "float32"]
 
 
 def weights(path, prefix=""):
@@ -37,16 +40,21 @@ def paper_settings(preset):
     return {"model": msgspec.to_builtins(small_settings(preset).model)}
 
 
+def planned(request, samples):
+    data = TrainingData(("thing",), samples, samples)
+    return request.plan(data, torch.device("cpu"), Start(request.sources))[0].settings.model
+
+
 def interrupt_at(monkeypatch, step):
-    """Send this process a Ctrl-C as the given step ends, so that the next is the last."""
-    add, steps = LossWatch.add, iter(range(1, 10**6))
+    """Send this process a Ctrl-C as the given step ends."""
+    add, steps = LossMeter.add, iter(range(1, 10**6))
 
     def add_and_interrupt(*arguments):
         if next(steps) == step:
             signal.raise_signal(signal.SIGINT)
         add(*arguments)
 
-    monkeypatch.setattr(LossWatch, "add", add_and_interrupt)
+    monkeypatch.setattr(LossMeter, "add", add_and_interrupt)
 
 
 def test_a_run_learns_and_leaves_its_files(shapes, shapes_run):
@@ -56,11 +64,12 @@ def test_a_run_learns_and_leaves_its_files(shapes, shapes_run):
         "last.safetensors",
         "log.jsonl",
         "report.html",
+        "settings.toml",
     ]
     log = [json.loads(line) for line in (shapes_run.folder / "log.jsonl").read_text().splitlines()]
     assert [line["epoch"] for line in log] == list(range(1, 11))
     assert log[-1]["loss"] < log[0]["loss"] and log[-1]["val_loss"] > 0
-    detector = frcnn.load(shapes_run, device="cpu")
+    detector = frcnn.load(shapes_run, device="cpu", precision="float32")
     assert (
         frcnn.evaluate(detector, shapes).ap
         == shapes_run.scores.ap
@@ -114,7 +123,7 @@ def test_a_killed_run_resumes_bit_for_bit(shapes, undisturbed, tmp_path):
 def test_ctrl_c_saves_in_mid_epoch_and_validation_has_no_side_effects(
     shapes, undisturbed, tmp_path, monkeypatch
 ):
-    interrupt_at(monkeypatch, 7)
+    interrupt_at(monkeypatch, 8)
     with pytest.raises(KeyboardInterrupt):
         frcnn.train(shapes, out=tmp_path, epochs=4, validate_every=9, **TINY)
     state = read_checkpoint(tmp_path)[0]
@@ -146,8 +155,8 @@ def test_the_four_steps_share_a_trunk_and_resume_in_mid_step(shapes, tmp_path, m
     ] * 2
 
     for step, resume, place in (
-        (6, False, (0, 1, 0)),
-        (1, True, (1, 0, 2)),
+        (6, False, (0, 0, 6)),
+        (2, True, (1, 0, 2)),
     ):  # a step's end, then its middle
         interrupt_at(monkeypatch, step)
         with pytest.raises(KeyboardInterrupt):
@@ -235,20 +244,20 @@ def test_a_failed_download_says_what_to_do(shapes, tmp_path, monkeypatch):
     def offline(*arguments, **options):
         raise ConnectionError("no route\nto host")
 
-    monkeypatch.setattr(pretrained.timm, "create_model", offline)
+    monkeypatch.setattr(pretrained, "_source", offline)
     with pytest.raises(ModelError, match=r"resnet50.*no route to host.*--backbone-weights"):
-        frcnn.train(shapes, out=tmp_path, preset="balanced")
+        frcnn.train(shapes, out=tmp_path, preset="balanced", init="imagenet")
 
 
 def test_two_processes_end_identical_and_score_as_one(cli, shapes, tmp_path, python):
     (tmp_path / "job.py").write_text(f"""
 import os, torch, frcnn
-from frcnn.training.loop import Loop
-run = Loop.run
-def run_and_save(loop):
-    run(loop)
-    torch.save(loop.learner.model.state_dict(), "rank" + os.environ["RANK"])
-Loop.run = run_and_save
+from frcnn.training.trainer import Trainer
+fit = Trainer.fit
+def fit_and_save(trainer, *arguments):
+    fit(trainer, *arguments)
+    torch.save(trainer.learner.model.state_dict(), "rank" + os.environ["RANK"])
+Trainer.fit = fit_and_save
 frcnn.train({str(shapes)!r}, out="run", epochs=3, accumulate=2, **{TINY!r})
 from frcnn.cli import main
 main(["eval", {str(shapes)!r}, "--model", "run", "--device", "cpu", "--json"])
@@ -279,7 +288,8 @@ def test_fine_tuning_keeps_the_classes_that_the_model_knows(starter):
     source, places = starter.engine.model, np.full(20, -1)
     person = source.classes.index("person")
     places[person] = 1
-    tuned = pretrained.from_detector(source.config, ["unicorn", "person"], source, places)
+    tuned = RCNN(source.config, ["unicorn", "person"])
+    pretrained.inherit(tuned, source.state_dict(), places)
     pooled = torch.randn(1, 4, 5, 5, 128)
     (old_logits, old_offsets), (logits, offsets) = source.heads[0](pooled), tuned.heads[0](pooled)
     torch.testing.assert_close(
@@ -319,11 +329,11 @@ def test_defaults_fit_dense_small_objects_but_the_user_wins():
             size=(1280, 960),
         )
     ]
-    fitted = Request().plan(dense, {}, "nano").settings.model
+    fitted = planned(Request("nano"), dense)
     assert fitted.head.max_detections >= 600 and fitted.rpn.test_top[1] >= 1200
     assert fitted.input.short_side == 576 and fitted.rpn.anchor_sizes[0][0] == 8
     request = Request("nano", [{"model": {"head": {"max_detections": 7}}}], 320)
-    chosen = request.plan(dense, {}, "balanced").settings.model
+    chosen = planned(request, dense)
     assert (chosen.head.max_detections, chosen.input.short_side) == (7, 320)
 
 
@@ -332,9 +342,7 @@ def test_accurate_normalises_its_maps_unless_it_starts_from_a_model_that_does_no
     save_model(plain, path := tmp_path / "m.safetensors")
     changes = [{"model": {"backbone": {"name": "convnext_atto"}}}]
     request = Request("accurate", changes, sources=Sources(init=str(path)))
-    assert not request.plan(
-        [sample([[0, 0, 99, 99]])], {}, "nano"
-    ).settings.model.pyramid.layer_norm
+    assert not planned(request, [sample([[0, 0, 99, 99]])]).pyramid.layer_norm
     pyramid, maps = (
         small_model("accurate").pyramid,
         [torch.randn(1, n, 2, 2) for n in (40, 80, 160, 320)],

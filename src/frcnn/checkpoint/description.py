@@ -12,6 +12,8 @@ from frcnn.errors import ModelError
 FORMAT_VERSION = 1
 METADATA_KEYS = "frcnn_format", "config", "classes", "held_out"
 STARTER = Path(__file__).parents[1] / "assets" / "starter.safetensors"
+BASE = STARTER.with_stem("base")
+"""What `base` adds to the starter, without the published weights of its trunk."""
 BEST, LAST = "best.safetensors", "last.safetensors"
 
 

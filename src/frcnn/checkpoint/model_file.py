@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -18,8 +19,15 @@ TRAINING_PREFIX = "training/"
 """Tensors with this prefix let a run resume, and are no part of the model."""
 
 
-def save_model(
-    model: RCNN,
+def save_model(model: RCNN, path: Path, **options: Any) -> None:
+    """`options` are those of `write_model`."""
+    description = Description(model.config, model.classes, model.held_out)
+    write_model(description, model.state_dict(), path, **options)
+
+
+def write_model(
+    description: Description,
+    weights: Mapping[str, Tensor],
     path: Path,
     *,
     half: bool = False,
@@ -29,13 +37,12 @@ def save_model(
     """With `half`, weight matrices are stored as float16. Norms and biases keep their range."""
     weights = {
         name: tensor.to("cpu", torch.float16 if half and tensor.ndim > 1 else None).contiguous()
-        for name, tensor in model.state_dict().items()
+        for name, tensor in weights.items()
     }
     extra = {
         TRAINING_PREFIX + k: v.detach().cpu().contiguous() for k, v in (training or {}).items()
     }
-    metadata = Description(model.config, model.classes, model.held_out).to_metadata()
-    metadata |= {"checksum": _checksum(weights), **(notes or {})}
+    metadata = {**description.to_metadata(), "checksum": _checksum(weights), **(notes or {})}
     with atomic_path(path) as scratch:
         scratch.touch()
         mode = scratch.stat().st_mode
@@ -59,11 +66,16 @@ def read_tensors(path: Path, *, training: bool = False) -> tuple[dict[str, Tenso
         ) from error
 
 
-def load_model(path: Path) -> RCNN:
+def read_model(path: Path) -> tuple[Description, dict[str, Tensor]]:
     weights, metadata = read_tensors(path)
     description = Description.from_metadata(metadata, path)
     if metadata.get("checksum") != _checksum(weights):
         raise ModelError(f"{path} is damaged: its weights fail their checksum. Copy it again.")
+    return description, weights
+
+
+def load_model(path: Path) -> RCNN:
+    description, weights = read_model(path)
     with torch.random.fork_rng(devices=[]):
         model = RCNN(description.config, description.classes)
     try:

@@ -9,10 +9,9 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
-from importlib.util import find_spec
 from typing import NoReturn
 
-from frcnn.errors import FrcnnError
+from frcnn.errors import FrcnnError, needs_extra
 
 COMMANDS = (
     *("detect", "train", "eval", "check", "convert", "label", "compare"),
@@ -29,7 +28,7 @@ class _Parser(argparse.ArgumentParser):
 def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser = _Parser(prog="frcnn", description="Fast R-CNN and Faster R-CNN.", allow_abbrev=False)
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for name in (name for name in COMMANDS if find_spec(f"frcnn.cli.{name}")):
+    for name in COMMANDS:
         module = import_module(f"frcnn.cli.{name}")
         command = commands.add_parser(
             name, help=module.__doc__, description=module.__doc__, allow_abbrev=False
@@ -52,7 +51,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     atexit.register(gc.freeze)  # or Python would search all of torch for garbage as it exits
     options = _parse(arguments)
     try:
-        return vars(options).pop("run")(options) or 0
+        with needs_extra():
+            return vars(options).pop("run")(options) or 0
     except BrokenPipeError:  # the reader, such as `head`, has had enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141

@@ -1,6 +1,7 @@
 """The Fast R-CNN head: a pooled region in, K + 1 scores and 4K offsets out."""
 
 from itertools import pairwise
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +14,13 @@ from frcnn.models.conv import Conv
 class BoxHead(nn.Module):
     offset_mean: Tensor
     offset_std: Tensor
+    per_class: ClassVar[dict[str, int]] = {
+        "score": 1,
+        "offset": 0,
+        "offset_mean": 0,
+        "offset_std": 0,
+    }
+    """The parts with rows for each class, and how many rows of the background's come first."""
 
     def __init__(self, channels: int, classes: int, config: HeadConfig, stage: int = 0) -> None:
         super().__init__()
@@ -47,14 +55,48 @@ class BoxHead(nn.Module):
             nn.init.normal_(layer.weight, std=std)
             nn.init.zeros_(layer.bias)
 
-    def forward(self, pooled: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, pooled: Tensor, gist: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """From [B, N, rows, columns, C] to logits [B, N, 1 + K] and offsets [B, N, K, 4]."""
+        x = self._describe(pooled)
+        return self.score(x).float(), self._regress(x)
+
+    def _describe(self, pooled: Tensor) -> Tensor:
         x = self.convs(pooled.flatten(0, 1).permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
         x = x.reshape(*pooled.shape[:2], -1)
         for layer in self.hidden:
             x = F.dropout(layer(x).relu(), self.dropout, self.training)
-        offsets = self.offset(x).float().unflatten(2, (-1, 4))
-        return self.score(x).float(), offsets * self.offset_std + self.offset_mean
+        return x
+
+    def _regress(self, x: Tensor) -> Tensor:
+        return self.offset(x).float().unflatten(2, (-1, 4)) * self.offset_std + self.offset_mean
+
+
+class AgnosticHead(BoxHead):
+    """Whether a region is an object, and where, is learnt for all classes at once.
+
+    That carries over to new classes whole. Which class it is, is read mostly from the region's
+    gist, the mean of the backbone's own features, which no narrow neck has filtered.
+    """
+
+    per_class: ClassVar[dict[str, int]] = {"classify": 0}
+
+    def __init__(self, channels: int, classes: int, config: HeadConfig, gist: int) -> None:
+        super().__init__(channels, 1, config)
+        self.salience, self.classify = (
+            nn.Linear(gist, 1),
+            nn.Linear(config.widths[-1] + gist, classes),
+        )
+        for parameter in (*self.salience.parameters(), *self.classify.parameters()):
+            nn.init.zeros_(parameter)
+
+    def forward(self, pooled: Tensor, gist: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """`gist` is [B, N, D]."""
+        assert gist is not None
+        x = self._describe(pooled)
+        background, quality = self.score(x).float().split(1, 2)
+        kinds = self.classify(torch.cat([x, gist.to(x.dtype)], 2)).float().log_softmax(2)
+        logits = torch.cat([background, quality + self.salience(gist).float() + kinds], 2)
+        return logits, self._regress(x).expand(-1, -1, kinds.shape[2], -1)
 
 
 def channels_last_columns(weight: Tensor, channels: int) -> Tensor:

@@ -4,7 +4,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from frcnn.ops.conv import convolve
 
@@ -57,7 +56,4 @@ class Conv(nn.Conv2d):
         return self.weight * scale[:, None, None, None], norm.bias - centre * scale
 
     def forward(self, input: Tensor) -> Tensor:
-        out = convolve(input, self, *self.folded())
-        if self.activation == "relu":
-            return F.relu(out, inplace=True)
-        return F.hardswish(out) if self.activation == "hardswish" else out
+        return convolve(input, self, *self.folded(), self.activation)

@@ -23,15 +23,26 @@ def objectness_loss(logits: Tensor, matches: Matches) -> Tensor:
     return _per_sampled(losses, matches.positive | matches.negative, matches)
 
 
-def class_loss(logits: Tensor, labels: Tensor, certainty: Tensor, matches: Matches) -> Tensor:
+def class_loss(
+    logits: Tensor,
+    labels: Tensor,
+    certainty: Tensor,
+    matches: Matches,
+    unasked: Tensor | None = None,
+) -> Tensor:
     """Log loss over `logits` [B, N, 1 + K], background first.
 
-    A positive's target gives `certainty` to its label and the rest to the background.
+    A positive's target gives `certainty` to its label and the rest to the background. For a
+    negative, the classes that its image leaves `unasked` [B, K] are as good as the background.
     """
     surprise = -logits.log_softmax(2)
     share = certainty.where(matches.positive, 0.0)
     of_label = surprise.gather(2, labels[..., None] + 1)[..., 0]
-    losses = share * of_label + (1 - share) * surprise[..., 0]
+    of_background = surprise[..., 0]
+    if unasked is not None:
+        allowed = F.pad(unasked[:, None] & matches.negative[..., None], (1, 0), value=True)
+        of_background = -surprise.neg().where(allowed, -torch.inf).logsumexp(2)
+    losses = share * of_label + (1 - share) * of_background
     return _per_sampled(losses, matches.positive | matches.negative, matches)
 
 
@@ -51,3 +62,19 @@ def box_loss(
         zero = torch.zeros_like(error)
         losses = F.smooth_l1_loss(error, zero, reduction="none", beta=config.beta).sum(2)
     return config.weight * _per_sampled(losses, matches.positive, matches)
+
+
+def hint_loss(features: Tensor, hints: Tensor) -> Tensor:
+    """The share of a teacher's `hints` [B, D, h, w] that no linear map of `features` explains.
+
+    The best map is solved for in each batch, so the student needs no layer of its own for it.
+    """
+    with torch.autocast(features.device.type, enabled=False):
+        y = F.interpolate(hints, features.shape[2:]).permute(0, 2, 3, 1).flatten(0, 2)
+        x = F.pad(features.float().permute(0, 2, 3, 1).flatten(0, 2), (0, 1), value=1.0)
+        x = x * y.any(1, keepdim=True)
+        with torch.no_grad():
+            gram = x.T @ x
+            ridge = (1e-3 * gram.diagonal().mean() + 1e-6) * torch.eye(len(gram), device=x.device)
+            best = torch.linalg.solve_ex(gram + ridge, x.T @ y).result
+        return (x @ best - y).square().sum() / y.square().sum().clamp(min=1e-6)

@@ -2,16 +2,19 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import timm
 import torch
+from huggingface_hub import get_hf_file_metadata, hf_hub_url, try_to_load_from_cache
 from torch import Tensor, nn
 
 from frcnn.config import BackboneConfig, Config
 from frcnn.errors import ModelError
 from frcnn.models.backbone import TORCHVISION_MOBILENET, stock_network
-from frcnn.models.box_head import channels_last_columns
+from frcnn.models.box_head import BoxHead, channels_last_columns
+from frcnn.models.branch import Branch
 from frcnn.models.conv import Conv
 from frcnn.models.paper_networks import PAPER_NETWORKS
 from frcnn.models.rcnn import RCNN
@@ -19,9 +22,17 @@ from frcnn.ops.conv import convolve
 from frcnn.padded import Batch
 
 WITHOUT_IMAGENET = "zf", "vggm", TORCHVISION_MOBILENET
+_VGG16 = "vgg16.tv_in1k"
+_SECONDS_TO_CONNECT = 5
 
 
-def imagenet_weights(config: BackboneConfig) -> dict[str, Tensor] | None:
+def published_statistics(name: str) -> dict[str, Any]:
+    """The `mean` and `std` of the pixels that a timm model's weights were trained on."""
+    card = timm.models.get_pretrained_cfg(name) if timm.is_model(name) else None
+    return {"mean": card.mean, "std": card.std} if card else {}
+
+
+def published_weights(config: BackboneConfig) -> dict[str, Tensor] | None:
     """The backbone's published weights, if it has any, under its stock names."""
     if config.name in WITHOUT_IMAGENET:
         return None
@@ -29,8 +40,8 @@ def imagenet_weights(config: BackboneConfig) -> dict[str, Tensor] | None:
     logging.getLogger("timm.models._builder").setLevel(logging.ERROR)
     try:
         if config.name != "vgg16":
-            return stock_network(config, pretrained=True).state_dict()
-        published = timm.create_model("vgg16.tv_in1k", pretrained=True).state_dict()
+            return stock_network(config, **_source(config.name)).state_dict()
+        published = timm.create_model(_VGG16, **_source(_VGG16)).state_dict()
     except ModelError:
         raise
     except Exception as error:  # the hub's client has no common base for its errors
@@ -44,12 +55,26 @@ def imagenet_weights(config: BackboneConfig) -> dict[str, Tensor] | None:
     return dict(zip(names, published.values(), strict=False))
 
 
+def _source(name: str) -> dict[str, Any]:
+    """timm's options for published weights. Left alone, it retries a dead connection at length."""
+    card = timm.models.get_pretrained_cfg(name)
+    if card and card.hf_hub_id:
+        place = card.hf_hub_id, card.hf_hub_filename or "model.safetensors"
+        if isinstance(file := try_to_load_from_cache(*place), str):
+            return {"pretrained": True, "pretrained_cfg_overlay": {"file": file}}
+        get_hf_file_metadata(hf_hub_url(*place), timeout=_SECONDS_TO_CONNECT)
+    return {"pretrained": True}
+
+
 @torch.no_grad()
 def from_classifier(
-    config: Config, classes: Sequence[str], weights: Mapping[str, Tensor] | None
+    config: Config,
+    classes: Sequence[str],
+    weights: Mapping[str, Tensor] | None,
+    trunk_weights: Mapping[str, Tensor] | None = None,
 ) -> RCNN:
     """A new detector. Its head takes `fc6` and `fc7` from `weights` where those have its shape."""
-    model = RCNN(config, classes, weights)
+    model = RCNN(config, classes, weights, trunk_weights)
     for head in model.heads:
         for number, layer in enumerate(head.get_submodule("hidden").children(), 6):
             weight = (weights or {}).get(f"fc{number}.weight")
@@ -91,30 +116,32 @@ def standardise(model: RCNN, batch: Batch) -> None:
     hidden = (layer for head in model.heads for layer in head.get_submodule("hidden").children())
     layers += [layer for layer in hidden if isinstance(layer, nn.Linear)]
     hooks = [layer.register_forward_hook(adjust) for layer in layers]
-    model.eval().losses(batch)
+    Branch.losses(model.eval(), batch)
     for hook in hooks:
         hook.remove()
 
 
 @torch.no_grad()
-def from_detector(config: Config, classes: Sequence[str], source: RCNN, places: np.ndarray) -> RCNN:
-    """A detector that takes every weight of `source` that fits.
+def inherit(model: RCNN, weights: Mapping[str, Tensor], places: np.ndarray) -> None:
+    """Give `model` every one of another detector's `weights` that fits.
 
-    `places` has each of the source's classes' place among `classes`, or -1. Those keep their
+    `places` has each of that detector's classes' place among the model's, or -1. Those keep their
     outputs, and new classes start as the average known one.
     """
-    model = RCNN(config, classes)
-    new, old = model.state_dict(), source.state_dict()
-    known = torch.from_numpy(places >= 0)
-    for name in new.keys() & old.keys():
-        layer = name.split(".")[2] if name.startswith("heads.") else ""
-        value = old[name]
-        if layer in ("score", "offset", "offset_mean", "offset_std"):
-            background = int(layer == "score")
-            rows = value[background:].unflatten(0, (len(places), -1))
-            moved = rows.mean(0, keepdim=True).repeat_interleave(len(classes), 0)
+    background_rows = {
+        f"{prefix}.{part}": rows
+        for prefix, head in model.named_modules()
+        if isinstance(head, BoxHead)
+        for part, rows in head.per_class.items()
+    }
+    own, known = model.state_dict(), torch.from_numpy(places >= 0)
+    for name in own.keys() & weights.keys():
+        value = weights[name].float()
+        first = background_rows.get(name.removesuffix(".weight").removesuffix(".bias"))
+        if first is not None and (len(value) - first) % len(places) == 0:
+            rows = value[first:].unflatten(0, (len(places), -1))
+            moved = rows.mean(0, keepdim=True).repeat_interleave(len(model.classes), 0)
             moved[places[places >= 0]] = rows[known]
-            value = torch.cat([value[:background], moved.flatten(0, 1)])
-        if value.shape == new[name].shape:
-            new[name].copy_(value)
-    return model
+            value = torch.cat([value[:first], moved.flatten(0, 1)])
+        if value.shape == own[name].shape:
+            own[name].copy_(value)

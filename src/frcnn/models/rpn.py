@@ -26,6 +26,7 @@ from frcnn.padded import PaddedBoxes, Targets
 class Features(NamedTuple):
     maps: list[Tensor]
     canvas: tuple[int, int]  # the padded input's width and height
+    semantics: Tensor  # the backbone's last map, for a head that reads it
 
 
 class RegionProposer(nn.Module):

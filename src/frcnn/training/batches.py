@@ -6,21 +6,31 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from msgspec.structs import replace
+from torch import Tensor
 
-from frcnn.accelerate.distributed import rank, ranks
-from frcnn.config import InputConfig, Recipe
+from frcnn.config import Config, Recipe
 from frcnn.data.sample import Boxes, Sample
+from frcnn.media.image import Size
 from frcnn.padded import Batch, PaddedBoxes, Targets, stack_padded
 from frcnn.parallel import map_ahead
-from frcnn.training.augment import augment
+from frcnn.training.augment import View, augment, resample
+
+# The zoom and the mirroring of each fixed view, the most useful first.
+_VIEWS = (1.0, False), (1.0, True), (0.8, False), (1.25, True), (0.8, True), (1.25, False)
+_HINT_STRIDE = 16
 
 
 @dataclass(frozen=True)
 class Batches:
     samples: Sequence[Sample]
     proposals: Sequence[Boxes] | None
-    config: InputConfig
+    config: Config
     recipe: Recipe
+    classes: int = 0
+    """How many there are, if some images leave any of them unasked."""
+    hints: Sequence[Tensor] = ()
+    """A teacher's features of the first samples."""
     canvas_multiple: int = 32
     """Canvases grow in steps of this, which bounds the number of shapes."""
     rank: int = 0
@@ -28,16 +38,21 @@ class Batches:
     workers: int = 0
 
     def __len__(self) -> int:
-        return math.ceil(len(self.samples) / (self.recipe.batch_size * self.ranks))
+        return len(self.plan(0))
 
     def plan(self, epoch: int) -> list[list[int]]:
-        """This process's batches of an epoch. Wide images go with wide ones, to save padding."""
+        """This process's batches of an epoch. Wide and tall images would need a square canvas."""
         rng = np.random.default_rng([self.recipe.seed, epoch])
-        size = min(self.recipe.batch_size, math.ceil(len(self.samples) / self.ranks))
-        order = np.resize(rng.permutation(len(self.samples)), len(self) * self.ranks * size)
-        wide = [self.samples[i].width >= self.samples[i].height for i in order.tolist()]
-        batches = rng.permutation(order[np.argsort(wide, kind="stable")].reshape(-1, size))
-        return batches[self.rank :: self.ranks].tolist()
+        order = rng.permutation(len(self.samples))
+        wide = np.array([sample.width >= sample.height for sample in self.samples])[order]
+        batches = []
+        for group in filter(len, (order[~wide], order[wide])):
+            size = min(self.recipe.batch_size, math.ceil(len(group) / self.ranks))
+            batches += np.resize(group, (math.ceil(len(group) / size), size)).tolist()
+        turns = np.resize(
+            rng.permutation(len(batches)), (-(-len(batches) // self.ranks), self.ranks)
+        )
+        return [batches[turn] for turn in turns[:, self.rank]]
 
     def epoch(self, epoch: int, start: int = 0) -> Iterator[tuple[list[int], Batch]]:
         """The batches from number `start` on, each with the indices of its samples."""
@@ -45,10 +60,27 @@ class Batches:
         return map_ahead(lambda indices: (indices, self.build(indices, epoch)), plan, self.workers)
 
     def build(self, indices: Sequence[int], epoch: int) -> Batch:
-        samples, crop = [self.samples[i] for i in indices], self.recipe.crop
-        sizes = np.array([self.config.resized(sample.width, sample.height) for sample in samples])
+        """Fresh views for a backbone that trains, and the recipe's fixed ones for a frozen one."""
+        if not self.recipe.views:
+            return self._stack(indices, epoch, self.recipe)
+        views = [view for view in _VIEWS[: self.recipe.views] if self.recipe.flip or not view[1]]
+        zoom, mirror = views[(epoch + indices[0]) % len(views)]
+        fixed = replace(self.recipe, scale_jitter=(zoom, zoom), crop=1, colour_jitter=0)
+        if self.config.trunk is None:
+            return self._stack(indices, epoch, fixed, mirror)
+        # The trunk's branch has less to learn, so half of the images serve it.
+        trunk = self._stack(indices[: math.ceil(len(indices) / 2)], epoch, fixed, mirror)
+        return self._stack(indices, epoch, self.recipe)._replace(trunk=trunk)
+
+    def _stack(
+        self, indices: Sequence[int], epoch: int, recipe: Recipe, mirror: bool | None = None
+    ) -> Batch:
+        samples, settings = [self.samples[i] for i in indices], self.config.input
+        sizes = np.array([settings.resized(sample.width, sample.height) for sample in samples])
         # Cropping recipes fill a typical canvas; the others must hold every image whole.
-        extent = np.median(sizes, 0) * crop if crop < 1 else sizes.max(0)
+        extent = np.median(sizes, 0) * recipe.crop if recipe.crop < 1 else sizes.max(0)
+        if mirror is not None:
+            extent = np.ceil(extent * recipe.scale_jitter[0])
         width, height = (
             math.ceil(max(side, 64) / self.canvas_multiple) * self.canvas_multiple
             for side in extent
@@ -58,9 +90,10 @@ class Batches:
                 sample,
                 None if self.proposals is None else self.proposals[index],
                 (width, height),
-                self.config,
-                self.recipe,
-                np.random.default_rng([self.recipe.seed, epoch, index]),
+                settings,
+                recipe,
+                np.random.default_rng([recipe.seed, epoch, index]),
+                mirror,
             )
             for index, sample in zip(indices, samples, strict=True)
         ]
@@ -72,21 +105,23 @@ class Batches:
             stack_padded(rows)[0] for rows in ([v.labels for v in views], [v.ignore for v in views])
         )
         proposals = [view.proposals for view in views if view.proposals is not None]
+        unasked = np.array([np.isin(range(self.classes), sample.unasked) for sample in samples])
         return Batch(
             torch.from_numpy(images),
             torch.tensor([view.pixels.shape[1::-1] for view in views], dtype=torch.float32),
             Targets(boxes, labels, ignore, valid),
             PaddedBoxes.unscored(*stack_padded(proposals)) if proposals else None,
+            torch.from_numpy(unasked) if self.classes else None,
+            self._hints(indices, views, (width, height)) if self.hints else None,
         )
 
-
-def batches_for(
-    device: torch.device,
-    samples: Sequence[Sample],
-    proposals: Sequence[Boxes] | None,
-    config: InputConfig,
-    recipe: Recipe,
-) -> Batches:
-    """This process's batches. A GPU wants few shapes; a CPU, no loader threads in its way."""
-    multiple, workers = (64 if device.type == "cuda" else 32), int(device.type == "cpu")
-    return Batches(samples, proposals, config, recipe, multiple, rank(), ranks(), workers)
+    def _hints(self, indices: Sequence[int], views: Sequence[View], canvas: Size) -> Tensor:
+        shape = canvas[1] // _HINT_STRIDE, canvas[0] // _HINT_STRIDE
+        hints = torch.zeros(len(views), len(self.hints[0]), *shape)
+        for slot, index, view in zip(hints, indices, views, strict=True):
+            if index < len(self.hints):
+                x1, y1, x2, y2 = view.window
+                x, y = np.divide(canvas, view.pixels.shape[1::-1]).tolist()
+                padded = x1, y1, x1 + x * (x2 - x1), y1 + y * (y2 - y1)
+                slot.copy_(resample(self.hints[index], padded, shape))
+        return hints

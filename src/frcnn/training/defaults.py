@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from frcnn.config import Config, InputConfig
+from frcnn.config import Config, InputConfig, Preset
 from frcnn.data.advice import object_sizes
 from frcnn.data.sample import Boxes, Sample
 from frcnn.metrics.overlap import iou
@@ -18,6 +18,9 @@ from frcnn.ops.boxes import encode
 _IMAGES_TO_SEE = 2400
 _MOST_TO_COMPARE = 500  # Soft-NMS and voting compare every pair of boxes
 _EASY_SIZE = 64  # pixels after resizing
+_VIEWS_TO_CACHE = 300
+_IMAGES_TO_TRAIN_A_TRUNK = 1000  # an estimate: on a few dozen, training it loses accuracy
+_QUICK_TO_VALIDATE = 32  # images
 
 
 def fitting_epochs(images: int) -> int:
@@ -25,11 +28,35 @@ def fitting_epochs(images: int) -> int:
     return min(max(math.ceil(_IMAGES_TO_SEE / images), 12), 100)
 
 
-def fitting_input(config: InputConfig, samples: Sequence[Sample]) -> dict[str, Any]:
-    """Enlarge the input by up to half if the objects are small and the images hold more detail."""
+def fitting_recipe(
+    settings: Preset, images: int, val_images: int, device: torch.device
+) -> dict[str, Any]:
+    """How a frozen trunk's time is best spent. A GPU runs it faster than it could read a cache."""
+    model, recipe = settings.model, settings.recipe
+    if model.trunk is None:
+        is_frozen = model.pyramid is None and recipe.frozen_stride >= 16
+        is_plain = recipe.scale_jitter == (1, 1) and not recipe.colour_jitter
+        return {"views": 2} if is_frozen and is_plain and device.type != "cuda" else {}
+    fitted: dict[str, Any] = {}
+    if device.type == "cuda":
+        fitted["train_trunk"] = images >= _IMAGES_TO_TRAIN_A_TRUNK
+    elif not recipe.train_trunk:
+        fitted["views"] = min(max(_VIEWS_TO_CACHE // images, 1), 6)
+    if val_images > _QUICK_TO_VALIDATE:
+        fitted["validate_every"] = math.ceil(2 * val_images / images)
+    return fitted
+
+
+def fitting_input(
+    config: InputConfig, preset: InputConfig, samples: Sequence[Sample]
+) -> dict[str, Any]:
+    """Enlarge the input if the objects are small and the images hold more detail.
+
+    It grows by up to half, and never past 1.5 times the `preset`'s, however often this is done.
+    """
     typical = float(np.median(np.sqrt(object_sizes(samples, config).prod(1))))
     detail = float(np.median([s.width / config.resized(s.width, s.height)[0] for s in samples]))
-    growth = max(min(_EASY_SIZE / typical, detail, 1.5), 1)
+    growth = min(_EASY_SIZE / typical, detail, 1.5 * min(preset.short_side / config.short_side, 1))
     if growth < 1.1:
         return {}
     sides = {"short_side": config.short_side, "long_side": config.long_side}

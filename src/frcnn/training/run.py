@@ -1,33 +1,34 @@
-"""The run folder: two model files, a log and a report. The last model is also the checkpoint."""
+"""What a run is and where it stands. Its last model file is also its checkpoint."""
 
-import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from torch import Tensor
 
-from frcnn.accelerate.distributed import rank
 from frcnn.checkpoint.description import BEST, LAST
-from frcnn.checkpoint.model_file import read_tensors, save_model
-from frcnn.config import Preset, Settings
-from frcnn.data.sample import Sample
-from frcnn.errors import FrcnnError, ModelError
-from frcnn.files import atomic_path, numbered
+from frcnn.checkpoint.model_file import load_model, read_tensors, save_model
+from frcnn.config import Precision, Preset, Settings
+from frcnn.errors import ModelError
+from frcnn.files import write_text
 from frcnn.metrics.scores import Scores
 from frcnn.models.rcnn import RCNN
+from frcnn.training.settings_file import to_toml
 
 RUN_VERSION = 1
+SPLIT_RULE = 2
 
 
 class Sources(Settings, frozen=True):
-    """Where a run's first weights and its proposals come from, if the user said."""
+    """Where a run's first weights, its proposals and its teaching come from, if the user said."""
 
     init: str | None = None
     backbone_weights: str | None = None
     proposals: str | None = None
+    teacher: str | None = None
+    unlabelled: str | None = None
 
 
 class Origin(Settings, frozen=True):
@@ -38,6 +39,8 @@ class Origin(Settings, frozen=True):
     data: dict[str, str]
     processes: int
     sources: Sources
+    split_rule: int = 1
+    """Which rule held out the val images of a dataset that has none."""
 
 
 class State(msgspec.Struct):
@@ -55,7 +58,29 @@ class State(msgspec.Struct):
     best_ap: float = -1.0
     since_best: int = 0
     stage_done: bool = False
+    precision: Precision = "float32"
+    loss_sums: dict[str, float] = {}
     history: list[dict[str, Any]] = []
+
+
+class Checkpoint(NamedTuple):
+    state: State
+    model: RCNN
+    tensors: Mapping[str, Tensor]
+    """The optimiser's state, and the weights behind their moving average."""
+
+
+class EpochRecord(dict[str, Any]):
+    """A line of the log. The scores are None after an epoch without validation."""
+
+    epoch = property(lambda self: self["epoch"])
+    loss = property(lambda self: self["loss"])
+    losses = property(lambda self: self["losses"])
+    seconds = property(lambda self: self["seconds"])
+    val_loss = property(lambda self: self.get("val_loss"))
+    ap = property(lambda self: self.get("ap"))
+    ap50 = property(lambda self: self.get("ap50"))
+    ap75 = property(lambda self: self.get("ap75"))
 
 
 @dataclass(frozen=True)
@@ -65,8 +90,11 @@ class Run:
     folder: Path
     scores: Scores
     """The best model's scores on the validation images."""
-    history: list[dict[str, Any]]
+    history: list[EpochRecord]
     """The lines of the log, one for each epoch."""
+    preset: str
+    image_size: tuple[int, int]
+    """The width and height of a validation image."""
 
     @property
     def best(self) -> Path:
@@ -80,41 +108,7 @@ class Run:
         return str(self.folder)
 
 
-def describe_data(classes: Sequence[str], **splits: Sequence[Sample]) -> dict[str, str]:
-    """Short descriptions that change whenever the data does, but not when it is moved."""
-    described = {"classes": ", ".join(classes)}
-    for name, samples in splits.items():
-        digest = hashlib.blake2b(digest_size=4)
-        for s in samples:
-            digest.update(
-                s.digest.encode() + s.boxes.tobytes() + s.labels.tobytes() + s.ignore.tobytes()
-            )
-        boxes = sum(len(sample.boxes) for sample in samples)
-        described[f"{name} split"] = (
-            f"{len(samples)} images, {boxes} boxes, hash {digest.hexdigest()}"
-        )
-    return described
-
-
-def choose_folder(out: Path | None, data: Path, *, resume: bool) -> Path:
-    """The run's folder: `out`, or else a new one under `runs`, or the latest there to resume."""
-    if out is None:
-        name = (data if data.is_dir() else data.parent).resolve().name
-        folders = numbered(Path("runs", name))
-        latest = out = next(folders)
-        while out.exists() and any(out.iterdir()):
-            latest, out = out, next(folders)
-        out = latest if resume else out
-    if resume and not (out / LAST).is_file():
-        raise FrcnnError(f"{out} holds no run to resume. Name its folder with --out.")
-    if not resume and out.exists() and (not out.is_dir() or any(out.glob("[!.]*"))):
-        raise FrcnnError(
-            f"{out} is not empty. Continue its run with --resume, or choose another --out."
-        )
-    return out
-
-
-def read_checkpoint(folder: Path) -> tuple[State, dict[str, Tensor]]:
+def read_checkpoint(folder: Path) -> Checkpoint:
     path = folder / LAST
     tensors, metadata = read_tensors(path, training=True)
     try:
@@ -125,14 +119,13 @@ def read_checkpoint(folder: Path) -> tuple[State, dict[str, Tensor]]:
         ) from error
     if state.version != RUN_VERSION:
         raise ModelError(f"{path} has run format {state.version}. Upgrade frcnn to resume it.")
-    return state, tensors
+    # The tensors are views of the file, and Windows cannot replace a file while it is mapped.
+    return Checkpoint(state, load_model(path), {name: t.clone() for name, t in tensors.items()})
 
 
-def write_checkpoint(
-    folder: Path, model: RCNN, tensors: Mapping[str, Tensor], state: State
-) -> None:
-    if rank() == 0:
-        notes = {"run": msgspec.json.encode(state).decode()}
-        save_model(model, folder / LAST, training=tensors, notes=notes)
-        with atomic_path(folder / "log.jsonl") as scratch:
-            scratch.write_bytes(msgspec.json.Encoder().encode_lines(state.history))
+def write_checkpoint(folder: Path, checkpoint: Checkpoint) -> None:
+    state, model, tensors = checkpoint
+    save_model(
+        model, folder / LAST, training=tensors, notes={"run": msgspec.json.encode(state).decode()}
+    )
+    write_text(folder / "settings.toml", to_toml(state.origin.preset, state.origin.settings))

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 from frcnn.models.rcnn import RCNN
 
-_TRUNK = "backbone", "pyramid"
+_SHARED = "backbone", "pyramid"
+_PARTS = *_SHARED, "rpn", "heads"
 
 
 class Stage(NamedTuple):
@@ -24,29 +25,31 @@ class Stage(NamedTuple):
 
 
 SCHEDULES = {
-    "joint": [Stage("", (*_TRUNK, "rpn", "heads"))],
+    "joint": [Stage("", _PARTS)],
     "alternating": [
-        Stage("step1", (*_TRUNK, "rpn")),
-        Stage("step2", (*_TRUNK, "heads")),
-        Stage("step3", ("rpn",), inherits=(*_TRUNK, "heads")),
-        Stage("step4", ("heads",), inherits=(*_TRUNK, "heads", "rpn")),
+        Stage("step1", (*_SHARED, "rpn")),
+        Stage("step2", (*_SHARED, "heads")),
+        Stage("step3", ("rpn",), inherits=(*_SHARED, "heads")),
+        Stage("step4", ("heads",), inherits=(*_SHARED, "heads", "rpn")),
     ],
 }
 
 
 def enter(stage: Stage, fresh: RCNN, previous: RCNN | None) -> RCNN:
     """Give `fresh` the parts that `stage` inherits from the `previous` stage's result."""
-    for part in stage.inherits:
-        assert previous is not None
-        fresh.get_submodule(part).load_state_dict(previous.get_submodule(part).state_dict())
-    if stage.head and "heads" in stage.inherits:
-        for head in fresh.heads:
-            head.reset_outputs()  # type: ignore[operator]
+    for new, old in zip(fresh.branches, previous.branches if previous else (), strict=False):
+        for part in stage.inherits:
+            new.get_submodule(part).load_state_dict(old.get_submodule(part).state_dict())
+        if stage.head and "heads" in stage.inherits:
+            for head in new.heads:
+                head.reset_outputs()  # type: ignore[operator]
     return fresh
 
 
 def freeze(model: RCNN, stage: Stage, frozen_stride: int) -> None:
-    for name, part in model.named_children():
-        part.requires_grad_(name in stage.trains)
+    for branch in model.branches:
+        for name, part in branch.named_children():
+            if name in _PARTS and name not in stage.trains:
+                part.requires_grad_(False)
     if frozen_stride:
         model.backbone.freeze(frozen_stride)

@@ -1,31 +1,50 @@
 """`frcnn.train`: from a dataset to a run folder."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from frcnn.accelerate.device import choose_device
-from frcnn.accelerate.distributed import gather, rank
-from frcnn.data.dataset import PathLike, load_dataset
-from frcnn.data.splits import train_and_val
+from frcnn.accelerate.device import choose_device, using
+from frcnn.accelerate.distributed import gather, process_group, rank
+from frcnn.accelerate.precision import resolve_precision
+from frcnn.checkpoint.description import BEST
+from frcnn.checkpoint.model_file import load_model
+from frcnn.config import HeldOut
+from frcnn.data.classes import Selection
+from frcnn.data.dataset import Dataset, PathLike
+from frcnn.data.sources import Data, open_data, source_paths
+from frcnn.data.splits import record_split, train_and_val
 from frcnn.data.tiles import with_tiles
-from frcnn.errors import DataError, FrcnnError, needs_extra
-from frcnn.files import check_output
+from frcnn.errors import DataError, FrcnnError, SettingsError
+from frcnn.fallback import is_out_of_memory
 from frcnn.inference.proposals import open_proposals
-from frcnn.progress import console
+from frcnn.progress import console, silenced
 from frcnn.report.evaluation import write_evaluation_report
-from frcnn.training.plan import Request, read_changes
-from frcnn.training.run import Run, Sources, State, choose_folder, describe_data, read_checkpoint
-from frcnn.training.session import Session
+from frcnn.training.callbacks.best import BestWeights
+from frcnn.training.callbacks.callback import Callback, OnEpoch
+from frcnn.training.callbacks.checkpoints import Checkpoints
+from frcnn.training.callbacks.logs import JsonLog, Progress, TensorBoard
+from frcnn.training.data import TrainingData
+from frcnn.training.folder import claim_folder
+from frcnn.training.plan import Request, require_same_data
+from frcnn.training.run import SPLIT_RULE, EpochRecord, Run, Sources, State, read_checkpoint
+from frcnn.training.seeds import own_randomness
+from frcnn.training.settings_file import Changes, read_changes, to_toml
+from frcnn.training.start import Start
+from frcnn.training.teacher import Teacher, unlabelled_images
+from frcnn.training.trainer import Trainer
 
 
 def train(
-    data: PathLike,
+    data: Data,
     *,
+    val: Data | None = None,
+    classes: Selection | None = None,
     preset: str | None = None,
     out: PathLike | None = None,
     resume: bool = False,
@@ -37,56 +56,96 @@ def train(
     backbone: str | None = None,
     backbone_weights: PathLike | None = None,
     proposals: PathLike | None = None,
-    config: PathLike | Mapping[str, Any] | None = None,
+    teacher: PathLike | None = None,
+    unlabelled: PathLike | None = None,
+    config: PathLike | Changes | None = None,
     device: str | None = None,
     tensorboard: bool = False,
+    callbacks: Sequence[Callable[[EpochRecord], object]] = (),
+    verbose: bool = True,
+    command: str = "",
     **recipe: Any,
 ) -> Run:
-    """Train a detector on `data`, and return its run folder with the best model's scores.
+    """Train a detector, and return its run: the folder, the best model's scores and the log.
 
-    The options are those of `frcnn train`. `recipe` takes any field of `Recipe`, such as `epochs`,
-    `minutes`, `seed` or `schedule`; `config` is a TOML file or a dictionary of the same shape.
+    `data` and `val` are each a path, a list of paths, a loaded dataset, or a sized dataset of
+    `(image, {"boxes", "labels"})` pairs. `classes` names the labels of pairs, counted from 1, and
+    selects from any other data. Each of `callbacks` gets each epoch's record, and stops the run by
+    returning True. `verbose=False` prints nothing. `command` is quoted in the report.
+
+    The other options are those of `frcnn train`. `recipe` takes any field of `Recipe`, such as
+    `epochs`, `minutes` or `seed`; `config` is a TOML file or a dictionary of the same shape.
+
+    Raises `FrcnnError` for unusable data, settings or weights, and for a folder that holds another
+    run. After Ctrl-C it saves the run and raises `KeyboardInterrupt`.
     """
-    began, place = time.monotonic(), choose_device(device)
-    folder = gather(choose_folder(Path(out) if out else None, Path(data), resume=resume))[0]
-    check_output(folder, True, data, images)
-    dataset = load_dataset(data, images=images, format=format)
-    dataset.require_usable()
-    samples, val = train_and_val(dataset)
-    if all(sample.ignore.all() for sample in samples):
-        raise DataError(f"The training images of {data} have no objects to learn from.")
-
+    began = time.monotonic()
+    if unlabelled and not teacher and not resume:
+        raise SettingsError("--unlabelled needs a --teacher to label its images.")
+    if callable(callbacks) or not all(map(callable, callbacks)):
+        raise SettingsError("callbacks must be a list of functions, such as [print].")
+    changes = read_changes(config)
+    in_file = changes.pop("preset", None)
     model: dict[str, Any] = {"rpn": None} if proposals else {}
-    model |= {"backbone": {"name": backbone}} if backbone else {}
     model |= {"input": {"tile": tile or None}} if tile is not None else {}
     flags = {"model": model, "recipe": {k: v for k, v in recipe.items() if v is not None}}
-    sources = Sources(_pinned(init), _pinned(backbone_weights), _pinned(proposals))
-    request = Request(preset, [read_changes(config), flags], image_size, sources)
-    described = describe_data(dataset.classes, train=samples, val=val)
-    if resume:
-        state, checkpoint = read_checkpoint(folder)
-        request.require_same(state.origin, described, folder)
-    else:
-        default = "balanced" if place.type == "cuda" else "nano"
-        state, checkpoint = State(request.plan(samples, described, default)), None
+    sources = Sources(*map(_pinned, (init, backbone_weights, proposals, teacher, unlabelled)))
+    request = Request(preset or in_file, [changes, flags], image_size, backbone, sources)
 
-    proposal_file = open_proposals(state.origin.sources.proposals, dataset.image_paths)
-    sizes = state.origin.settings.model.input
-    with (
-        _explaining_memory(),
-        _epoch_listener(folder, tensorboard) as on_epoch,
-        with_tiles(samples, sizes.tile) as samples,
-    ):
+    with silenced(not verbose), process_group(), _explaining_memory(), ExitStack() as stack:
+        place = choose_device(device)
+        stack.enter_context(using(place))
+        stack.enter_context(own_randomness(place))
+        stack.enter_context(torch.inference_mode(False))
+        inputs = source_paths(data, val, images, unlabelled)
+        folder = _shared_folder(stack, Path(out) if out else None, inputs, resume)
+        dataset = open_data(data, classes=classes, val=val, images=images, format=format)
+        dataset.require_usable()
+
+        checkpoint = read_checkpoint(folder) if resume else None
+        if checkpoint:
+            state = checkpoint.state
+            request.resume(state, folder)
+            start = Start(state.origin.sources)
+            parts = _split(dataset, checkpoint.model.held_out, state.origin.split_rule)
+        else:
+            start = Start(sources)
+            parts = _split(dataset, start.detector.held_out if start.detector else None, SPLIT_RULE)
+        parts, tutor = _add_sources(parts, dataset, start.sources, place)
+        if checkpoint:
+            require_same_data(state.origin, parts, folder)
+        else:
+            origin, start = request.plan(parts, place, start)
+            state = State(origin)
+        origin, sizes = state.origin, state.origin.settings.model.input
+        precision = resolve_precision(origin.settings.recipe.precision, place, training=True)
+        if resume and precision != state.precision:
+            console.print(f"This run began in {state.precision}, and goes on in {precision}.")
+        state.precision = precision
+
+        learnt = [*parts.train, *parts.unlabelled]
+        samples = stack.enter_context(with_tiles(learnt, sizes.tile, sizes.intensity))
+        parts = replace(parts, learnt=samples, hints=tutor.hints(samples) if tutor else ())
+        del tutor
         console.print(
-            f"Training {state.origin.preset} on {place} at image size {sizes.short_side}: "
-            f"{len(samples):,} images, {len(val):,} to validate, {len(dataset.classes)} classes."
+            f"Training {origin.preset} on {place} in {precision} at image size {sizes.short_side}: "
+            f"{len(samples):,} images, {len(parts.val):,} to validate, "
+            f"{len(parts.classes)} classes."
         )
-        session = Session(state, dataset.classes, samples, val, proposal_file, folder, place, began)
-        scores, found = session.run(checkpoint, on_epoch)
-    if rank() == 0:
-        report = folder / "report.html"
-        write_evaluation_report(report, str(data), scores, val, found, state.history)
-    return Run(folder, scores, state.history)
+        best, logs = BestWeights(), _logs(folder, tensorboard)
+        listeners = [best, Progress(), *logs, *map(OnEpoch, callbacks), Checkpoints()]
+        trainer = Trainer(state, parts, folder, place, listeners, began)
+        trainer.fit(start, checkpoint)
+
+        scores, found = best.validation or trainer.validator(load_model(folder / BEST))
+        if rank() == 0:
+            write_evaluation_report(
+                *(folder / "report.html", dataset.name, scores, parts.val, found, state.history),
+                command=command,
+                settings=to_toml(origin.preset, origin.settings),
+            )
+    history, size = list(map(EpochRecord, state.history)), (parts.val[0].width, parts.val[0].height)
+    return Run(folder, scores, history, origin.preset, size)
 
 
 def _pinned(name: PathLike | None) -> str | None:
@@ -94,31 +153,49 @@ def _pinned(name: PathLike | None) -> str | None:
     return None if name is None else str(Path(name).resolve() if Path(name).exists() else name)
 
 
+def _shared_folder(stack: ExitStack, out: Path | None, inputs: list[Path], resume: bool) -> Path:
+    """The first process claims the run's folder for them all."""
+    if rank():
+        return gather(Path())[0]
+    name = "train"
+    if inputs:
+        name = (inputs[0] if inputs[0].is_dir() else inputs[0].parent).resolve().name or name
+    return gather(stack.enter_context(claim_folder(out, name, inputs, resume=resume)))[0]
+
+
+def _split(dataset: Dataset, held_out: HeldOut | None, rule: int) -> TrainingData:
+    """Images that an earlier run has `held_out`, or trained on, keep their side."""
+    samples, val = train_and_val(dataset, held_out, version=rule)
+    if all(sample.ignore.all() for sample in samples):
+        raise DataError(f"The training images of {dataset.name} have no objects to learn from.")
+    return TrainingData(dataset.classes, samples, val, held_out=record_split(dataset, samples, val))
+
+
+def _add_sources(
+    data: TrainingData, dataset: Dataset, sources: Sources, device: torch.device
+) -> tuple[TrainingData, Teacher | None]:
+    """The data with its proposal file and its model-labelled images, and their teacher."""
+    data = replace(data, proposal_file=open_proposals(sources.proposals, dataset.image_paths))
+    teacher = Teacher(sources.teacher, device) if sources.teacher else None
+    if teacher and sources.unlabelled:
+        images = unlabelled_images(Path(sources.unlabelled), dataset.samples)
+        data = replace(data, unlabelled=teacher.label(images, data.classes))
+    return data, teacher
+
+
+def _logs(folder: Path, tensorboard: bool) -> list[Callback]:
+    if rank():
+        return []
+    return [JsonLog(), TensorBoard(folder)] if tensorboard else [JsonLog()]
+
+
 @contextmanager
 def _explaining_memory() -> Iterator[None]:
     try:
         yield
     except (MemoryError, RuntimeError) as error:
-        exhausted = isinstance(error, MemoryError | torch.OutOfMemoryError)
-        if not exhausted and "can't allocate memory" not in str(error):
+        if not is_out_of_memory(error):
             raise
         raise FrcnnError(
-            "Out of memory. Lower --batch-size (--accumulate makes up for it) or --image-size."
+            "Out of memory, even with a --batch-size of 1. Start a run with a lower --image-size."
         ) from error
-
-
-@contextmanager
-def _epoch_listener(folder: Path, tensorboard: bool) -> Iterator[Callable[[dict[str, Any]], None]]:
-    if not tensorboard or rank():
-        yield lambda line: None
-        return
-    with needs_extra("tensorboard"):
-        from torch.utils.tensorboard import SummaryWriter
-
-    def write(line: dict[str, Any]) -> None:
-        for name, value in (line | line["losses"]).items():
-            if isinstance(value, float):
-                writer.add_scalar(f"{line.get('stage', 'train')}/{name}", value, line["epoch"])
-
-    with SummaryWriter(folder / "tensorboard") as writer:
-        yield write

@@ -1,0 +1,1 @@
+"""Everything that hangs off the trainer's loop: logs, best weights, checkpoints and users' own."""
