@@ -12,7 +12,10 @@ from scenes import detections, voc_xml
 from frcnn import FrcnnError, evaluate, load_dataset
 from frcnn.data import images
 from frcnn.data.results import to_results
+from frcnn.data.sample import Sample
+from frcnn.data.writer import write_dataset
 from frcnn.inference.predictions import outside_ignored
+from frcnn.media.image import EXAMPLE, read_image
 
 ONE = [("a.jpg", (80, 60), [("cat", 20, 15, 60, 45)]), ("b.jpg", (80, 60), [])]
 CENTRED = {"label": "cat", "coordinates": {"x": 40, "y": 30, "width": 40, "height": 30}}
@@ -174,3 +177,27 @@ def test_saved_detections_go_by_names_and_never_to_a_namesake(tmp_path, suffix):
     assert (
         evaluate(None, tmp_path / "set", detections=file, split="train", classes="pet=cat").ap == 1
     )
+
+
+def test_whatever_detect_saves_reads_back(cli, tmp_path, starter):
+    photos = tmp_path / "photos"
+    photos.mkdir()
+    shutil.copy(EXAMPLE, photos / "0002.jpg")
+    read_image(EXAMPLE).rotate(10).save(photos / "0001.jpg")
+    truth = [
+        Sample.drafted(path, starter(path, 0.2)) for path in sorted(photos.iterdir(), reverse=True)
+    ]
+    write_dataset(tmp_path / "truth", "coco", starter.classes, {"val": truth})
+    names = sorted(starter.classes[label] for sample in truth for label in sample.labels)
+    for kind, file in {
+        "coco": "detections.json",
+        "csv": "detections.csv",
+        "jsonl": "detections.jsonl",
+        "voc": "",
+        "yolo": "",
+    }.items():
+        assert cli("detect", photos, "--min-score", 0.2, "--save", kind, "--out", kind).code == 0
+        saved = load_dataset(kind, images=photos)
+        assert sorted(name for *_, found in contents(saved) for name, *_ in found) == names
+        result = cli("eval", tmp_path / "truth", "--detections", f"{kind}/{file}", "--json")
+        assert "scored boxes" in result.err if kind == "yolo" else result.json[0]["ap50"] == 1

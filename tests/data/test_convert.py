@@ -131,6 +131,11 @@ def test_drafts_are_marked_as_model_labelled(tmp_path, format):
 def test_convert_writes_neither_into_a_dataset_nor_over_anything(cli, tmp_path):
     data = write(tmp_path / "pets", "voc")
     assert "would change the input" in cli("convert", data, "--to", "coco", "--out", data / "x").err
+    table = write(tmp_path / "table", "csv") / "boxes.csv"
+    assert (
+        "would change"
+        in cli("convert", table, "--to", "voc", "--out", table.parent / "images/x").err
+    )
     assert "not empty" in cli("convert", data, "--to", "coco", "--out", tmp_path).err
     assert cli("convert", data, "--to", "kitti", "--out", "x").code == 2
     assert cli("convert", data, "--to", "coco", "--out", "x", "--classes", "emu").code == 1

@@ -55,7 +55,7 @@ def test_the_same_holds_for_files(tmp_path, layout):
     assert {list(layout)[int(s.path.stem)]: k for k, v in splits for s in v} == layout
 
 
-def film(scenes, frames):
+def film(scenes, frames, label=lambda number: 1):
     """Pairs of noisy frames, and each one's scene as its id divided by `frames`."""
     rng, pairs = np.random.default_rng(0), []
     for _ in range(scenes):
@@ -63,8 +63,9 @@ def film(scenes, frames):
             Image.fromarray(rng.integers(9, 240, (5, 5, 3), np.uint8)).resize((32, 32))
         )
         noisy = (still + rng.integers(0, 9, still.shape, np.uint8) for _ in range(frames))
-        pairs += [(frame, {"boxes": [[1, 1, 9, 9]], "labels": [1]}) for frame in noisy]
-    return open_data(pairs, classes=["cat"])
+        pairs += noisy
+    targets = [{"boxes": [[1, 1, 9, 9]], "labels": [label(n)]} for n in range(len(pairs))]
+    return open_data(list(zip(pairs, targets, strict=True)), classes=list("abcde"))
 
 
 @pytest.mark.parametrize(("scenes", "frames"), [(10, 6), (3, 20), (2, 9), (600, 2)])
@@ -78,7 +79,13 @@ def test_frames_of_one_scene_stay_on_one_side(scenes, frames):
 
 def test_one_long_scene_is_held_out_in_runs():
     val = [sample.id for sample in train_and_val(film(1, 100))[1]]
-    assert 10 <= len(val) <= 35 and len(val) == 10 * len({id // 10 for id in val})
+    assert 10 <= len(val) <= 35 and len(val) == 20 * len({id // 20 for id in val})
+
+
+@pytest.mark.parametrize(("scenes", "frames"), [(1, 50), (5, 10)])
+def test_no_class_is_held_out_whole(scenes, frames):
+    train, val = train_and_val(film(scenes, frames, label=lambda number: 1 + number // 10))
+    assert len({sample.labels[0] for sample in train}) == 5 and 5 <= len(val) <= 17
 
 
 def test_unlike_images_split_as_they_always_have():

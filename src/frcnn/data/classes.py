@@ -14,10 +14,14 @@ Selection = str | Sequence[str]
 
 
 def join_classes(known: Sequence[str], wanted: Sequence[str]) -> np.ndarray:
-    """For each `known` class, its place among `wanted`, or -1. Case counts only to break a tie."""
+    """For each `known` class, its place among `wanted`, or -1. Case and spaces only break ties."""
     exact = {name: index for index, name in enumerate(wanted)}
-    loose = {fold(name): index for name, index in exact.items() if name not in known}
-    return np.array([exact.get(name, loose.get(fold(name), -1)) for name in known], np.int64)
+    loose = {_loose(name): index for name, index in exact.items() if name not in known}
+    return np.array([exact.get(name, loose.get(_loose(name), -1)) for name in known], np.int64)
+
+
+def _loose(name: str) -> str:
+    return " ".join(fold(name).split())
 
 
 def selection_items(selection: Selection) -> list[str]:

@@ -41,11 +41,18 @@ def convert(
     `data`, `classes`, `val`, `images` and `format` are as in `train`. The result can stand for its
     folder. Unusable data, or an `out` that is used or lies in a dataset, raises a `FrcnnError`.
     """
-    out, data = Path(out), [data, *more] if more else data  # type: ignore[list-item]
+    out, data = Path(out), [data, *more] if more else data
     check_writable(to)
     check_new_folder(out, *source_paths(data, val, images))
     dataset = open_data(data, classes=classes, val=val, images=images, format=format)
     dataset.require_usable()
+    # An annotation file's images are part of its dataset too, wherever they are.
+    beside = {place.resolve().parent for place in dataset.places}
+    folders = {sample.path.parent for sample in dataset.samples if not sample.fetch}
+    check_new_folder(
+        out,
+        *(folder for folder in folders if folder.resolve() not in beside) if dataset.places else (),
+    )
     splits, notes = dict(dataset.splits), []
     if "val" in splits and not dataset.has_val and "train" in splits:
         splits["train"], splits["val"] = own_sides(dataset)

@@ -178,11 +178,21 @@ def _gather(labels: Labels, found: Sequence[Found | None]) -> dict[str, list[Sam
         if image is None or (rows.start == rows.stop and labelled[index]):
             continue
         id = Path(image.file).stem if entry.id is None else entry.id
-        frame = image.file, image.width, image.height
-        objects = boxes[rows], names[rows], ignore[rows]
-        seen = image.upright, image.digest, (), image.thumbnail, image.fetch, None
-        regions = classless[rows] if any_classless and classless[rows].any() else None
-        sample = Sample(*frame, *objects, id, areas[rows], *seen, regions)
+        sample = Sample(
+            image.file,
+            image.width,
+            image.height,
+            boxes[rows],
+            names[rows],
+            ignore[rows],
+            id,
+            areas[rows],
+            image.upright,
+            image.digest,
+            thumbnail=image.thumbnail,
+            fetch=image.fetch,
+            classless=classless[rows] if any_classless and classless[rows].any() else None,
+        )
         for split in entry.splits:
             splits[split].append(sample)
     return {name: splits[name] for name in SPLITS if name in splits}

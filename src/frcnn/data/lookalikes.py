@@ -18,6 +18,8 @@ _RARER = 4  # a name one slip away from another is suspect if it is this many ti
 def report_misspelt(labels: Labels, source: Path, images: Sequence[str | Path | None]) -> None:
     """Name the files that use the rarer of two alike class names."""
     names, counts = list(labels.classes), labels.class_counts()
+    if any(count and not name.strip() for name, count in zip(names, counts, strict=True)):
+        labels.report(source, "has boxes of a class whose name is blank", "class name")
     for odd, usual, how in _alike(names, counts.tolist()):
         message = (
             f"the class {names[odd]!r} ({counts[odd]:,} in all) {how} {names[usual]!r} "

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 import numpy as np
 
 from frcnn.data.classes import join_classes
 from frcnn.data.endings import Endings
+from frcnn.data.formats import saved_detections
 from frcnn.data.formats.parsing import glimpse, read_json
 from frcnn.data.formats.registry import read_labels
 from frcnn.data.labels import OBJECT
@@ -23,25 +24,11 @@ from frcnn.progress import console
 Id = int | str
 
 
-class _Rows(NamedTuple):
-    """Detections by the names of their images and classes."""
-
-    files: Sequence[str]
-    classes: Sequence[str]
-    file: np.ndarray
-    label: np.ndarray
-    boxes: np.ndarray
-    scores: np.ndarray
-
-
 class _Result(msgspec.Struct, gc=False):
     image_id: Id
     category_id: Id
     bbox: tuple[float, float, float, float]
     score: float
-    file_name: str | None = None
-    category_name: str | None = None
-    """`detect` knows no dataset's ids, so it adds these two."""
 
 
 def to_results(
@@ -89,46 +76,47 @@ def read_results(
     """Each sample's detections, from COCO results or from whatever else `detect` saves."""
     if not path.exists():
         raise DataError(f"{path} does not exist. Name a file of detections.")
-    if path.is_dir() or (
-        path.suffix.lower() in (".csv", ".tsv", ".jsonl") and glimpse(path)[:1] != "["
-    ):
-        rows = _scored_labels(path)
-    else:
+    is_list = path.is_file() and path.suffix.lower() not in (".csv", ".tsv", ".jsonl")
+    if is_list and not saved_detections.recognises(path, glimpse(path)):
         results = read_json(path, list[_Result])
         boxes = np.array([r.bbox for r in results], float).reshape(-1, 4)
         boxes[:, 2:] += boxes[:, :2]
         scores = np.array([r.score for r in results], np.float32)
-        if not results or not all(r.file_name and r.category_name for r in results):
-            images, labels = _by_ids(path, results, samples, classes, class_ids)
-            return _for_each(path, samples, classes, images, labels, boxes, scores)
-        files, file = np.unique([r.file_name for r in results], return_inverse=True)
-        names, label = np.unique([r.category_name for r in results], return_inverse=True)
-        rows = _Rows(files.tolist(), names.tolist(), file, label, boxes, scores)
-    images = _by_names(path, rows.files, samples, split)[rows.file]
-    labels = join_classes(rows.classes, classes)[rows.label]
-    if len(labels) and labels.max() < 0:
-        raise DataError(
-            f"{path} has {', '.join(rows.classes[:5])}, but none of the dataset's classes."
+        images, labels = _by_ids(path, results, samples, classes, class_ids)
+    else:
+        files, names, objects = _scored_labels(path)
+        boxes, scores = objects["box"], objects["score"]
+        images = _by_names(path, files, samples, split)[objects["entry"]]
+        labels = join_classes(names, classes)[objects["label"]]
+        if len(labels) and labels.max() < 0:
+            raise DataError(
+                f"{path} has {', '.join(names[:5])}, but none of the dataset's classes."
+            )
+    if 2 * (covered := np.count_nonzero(np.bincount(images + 1)[1:])) < len(samples):
+        console.print(
+            f"{path} has detections in only {covered:,} of the {len(samples):,} images scored. "
+            "If it is for one split, name that with --split."
         )
-    return _for_each(path, samples, classes, images, labels, rows.boxes, rows.scores)
+    return _for_each(path, samples, classes, images, labels, boxes, scores)
 
 
-def _scored_labels(path: Path) -> _Rows:
+def _scored_labels(path: Path) -> tuple[list[str], list[str], np.ndarray]:
+    """The names of the images and of the classes, and the objects that refer to them."""
     _, labels = read_labels(Tree(path))
     if labels.lost_images:
         raise DataError("{}: {}".format(*labels.lost_images[0]))
     objects = np.concatenate([np.zeros(0, OBJECT), *labels.objects])
-    if np.isnan(objects["score"]).any():
-        raise DataError(f"{path} has boxes without scores. Use detect --save coco, csv or jsonl.")
-    boxes, files = objects["box"], []
-    for entry in labels.entries:
-        own = entry.source.relative_to(path).with_suffix(".jpg") if path.is_dir() else ""
-        files.append(entry.image if entry.pairing == "name" else str(own))
-        if entry.relative:
-            raise DataError(f"{entry.source} has fractions. Use detect --save coco, csv or jsonl.")
-    return _Rows(
-        files, list(labels.classes), objects["entry"], objects["label"], boxes, objects["score"]
-    )
+    if np.isnan(objects["score"]).any() or any(entry.relative for entry in labels.entries):
+        raise DataError(
+            f"{path} does not hold scored boxes in pixels. Save them as coco, csv, jsonl or voc."
+        )
+    files = [
+        entry.image
+        if entry.pairing == "name"
+        else str(entry.source.relative_to(path).with_suffix(".jpg"))
+        for entry in labels.entries
+    ]
+    return files, list(labels.classes), objects
 
 
 def _by_ids(

@@ -1,6 +1,7 @@
 """Scenes: groups of near-identical images, such as a video's frames, which a split keeps whole."""
 
 import re
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,30 +12,44 @@ from frcnn.data.sample import Sample
 _SIDE = 8
 _NEAR = 0.2  # two frames of a scene differ by less than this share of their contrast
 _BLOCK = 512
-_RUNS = 10
+_RUNS = 5
+_LEAST_FREE = 0.1
 
 
 def thumbnail(image: Image.Image) -> bytes:
     return image.resize((_SIDE, _SIDE), Image.Resampling.BOX).tobytes()
 
 
-def find_scenes(samples: Sequence[Sample]) -> np.ndarray:
-    """[N], the same number for the images of one scene.
+def find_scenes(samples: Sequence[Sample]) -> tuple[list[int], set[int]]:
+    """The same number for the images of one scene, and the scenes that training cannot spare.
 
-    A scene that holds most of the images, as one fixed camera's does, could not be split at all.
-    It is cut into runs of consecutive file names.
+    Those hold most images of some class. If hardly anything else is left to validate on, as with
+    one fixed camera, they are cut into runs of consecutive file names instead.
     """
     names = [re.sub(r"\d+", lambda n: n[0].zfill(20), str(sample.file)) for sample in samples]
     by_name = np.array(sorted(range(len(names)), key=names.__getitem__))
     seen = by_name[[bool(samples[index].thumbnail) for index in by_name]]
     pixels = np.frombuffer(b"".join(samples[index].thumbnail for index in seen), np.uint8)
-    scenes = np.arange(len(samples))
-    scenes[seen] = seen[_components(pixels.reshape(len(seen), _SIDE**2, 3).astype(np.float32))]
-    largest = by_name[scenes[by_name] == np.bincount(scenes).argmax()]
-    if 2 * len(largest) > len(samples):
-        for run in np.array_split(largest, min(_RUNS, len(largest))):
-            scenes[run] = run[0]
-    return scenes
+    numbers = np.arange(len(samples))
+    numbers[seen] = seen[_components(pixels.reshape(len(seen), _SIDE**2, 3).astype(np.float32))]
+    scenes: list[int] = numbers.tolist()
+
+    shown = [set(sample.labels.tolist()) or {-1} for sample in samples]
+    totals = Counter(label for labels in shown for label in labels)
+    within = Counter(
+        (s, label) for s, labels in zip(scenes, shown, strict=True) for label in labels
+    )
+    needed = {s for (s, label), count in within.items() if count > max(totals[label] / 2, 1)}
+    if sum(scene not in needed for scene in scenes) >= _LEAST_FREE * len(scenes):
+        return scenes, needed
+    strands = defaultdict(list)
+    for index in by_name.tolist():
+        if scenes[index] in needed:
+            strands[scenes[index], min(shown[index], key=totals.__getitem__)].append(index)
+    for strand in strands.values():
+        for run in np.array_split(strand, min(_RUNS, len(strand))):
+            numbers[run] = run[0]
+    return numbers.tolist(), set()
 
 
 def _components(pixels: np.ndarray) -> np.ndarray:

@@ -36,11 +36,15 @@ def hold_out(
     firsts = dict(sorted(zip(origins, samples, strict=True), key=lambda pair: pair[0]))
     if len(firsts) < 2:
         raise DataError("A dataset without a val split needs at least two different images.")
-    numbers = find_scenes(list(firsts.values())).tolist() if version > 1 else range(len(firsts))
+    numbers, needed = (
+        find_scenes(list(firsts.values())) if version > 1 else (list(range(len(firsts))), set())
+    )
     leaders: dict[int, str] = {}
     scene_of = {o: leaders.setdefault(number, o) for o, number in zip(firsts, numbers, strict=True)}
     scenes = [scene_of[origin] for origin in origins]
-    chosen = _choose(Counter(scenes), balance=len(leaders) < len(firsts))
+    chosen = _choose(
+        Counter(scenes), {leaders[n] for n in needed}, balance=len(leaders) < len(firsts)
+    )
     in_val = [scene in chosen for scene in scenes]
     if held_out:
         known = dict.fromkeys(held_out.train, False) | dict.fromkeys(held_out.val, True)
@@ -70,14 +74,15 @@ def _draw(scene: str) -> float:
     return int.from_bytes(hashed.digest()) / 2**64
 
 
-def _choose(sizes: Counter[str], *, balance: bool) -> set[str]:
+def _choose(sizes: Counter[str], barred: set[str], *, balance: bool) -> set[str]:
     """The val scenes. With `balance`, large scenes may not make val much too large or small."""
     order = sorted(sizes, key=_draw)
     cut = min(max(VAL_SHARE, _draw(order[0])), _draw(order[-2]))  # neither side may be empty
-    chosen = {scene for scene in order if _draw(scene) <= cut}
+    chosen = {scene for scene in order if _draw(scene) <= cut} - barred
     least, most = _FAIR_SHARES
     if not balance or least <= sum(sizes[scene] for scene in chosen) / sizes.total() <= most:
         return chosen
+    order = [scene for scene in order if scene not in barred]
     chosen, lacking = set(), VAL_SHARE * sizes.total()
     for scene in order:
         if sizes[scene] < 2 * lacking:

@@ -42,7 +42,8 @@ def walk(root: Path) -> list[Path]:
                 continue
             if entry.is_dir():
                 visit(folder / entry.name, (*above, real))
-            elif entry.is_file():
+            # A broken link to an image is kept, so that reading it names the fault.
+            elif entry.is_file() or (is_image(Path(entry)) and not Path(entry).exists()):
                 found.append(folder / entry.name)
 
     visit(root, ())

@@ -25,7 +25,7 @@ _SIDES = "width", "height"
 
 
 def recognises(file: Path, text: str) -> bool:
-    image, numbers = r"\.(jpe?g|png|bmp|tiff?|webp)", r"([\s\"]*[,;\t|][\s\"]*-?\d[\d.]*){4}"
+    image, numbers = r"\.(jpe?g|png|bmp|tiff?|webp)", r"([\s\"]*[,;\t|][\s\"]*-?\d[\d.e+]*){4}"
     headerless = rf"{image}[^\r\n]{{0,200}}?{numbers}|{numbers}[^\r\n]{{0,200}}?{image}"
     return bool(re.search(rf"x[ _-]?min|\bx[ _]?1\b|bbox[ _]?x|{headerless}", text[:4096]))
 
@@ -42,8 +42,10 @@ def read(files: list[Path], tree: Tree, labels: Labels) -> None:
                 raise DataError(f"{file}: line {line} names no image.")
             split = split_named(row.get("split", "")) or tree.file_split(file)
             if (key := (row["filename"], split)) not in images:
-                size = (number(row.get(side) or "0", file, f"line {line}") for side in _SIDES)
-                images[key] = Entry(file, row["filename"], [split], *size), []
+                width, height = (
+                    number(row.get(side) or "0", file, f"line {line}") for side in _SIDES
+                )
+                images[key] = Entry(file, row["filename"], [split], width, height), []
             row["class"] = names.get(row["class"], row["class"])
             if shape := _shape(file, (line, row), sized):
                 images[key][1].append(shape)

@@ -76,7 +76,8 @@ def _box(element: Element, file: Path, place: str) -> Sequence[float] | None:
             pairs = [point.partition(",")[::2] for point in element.get("points", "").split(";")]
             return enclosing_box([[number(value, file, place) for value in xy] for xy in pairs])
         case "ellipse":
-            return ellipse_box(*values("cx", "cy", "rx", "ry"), degrees=angle)
+            x, y, rx, ry = values("cx", "cy", "rx", "ry")
+            return ellipse_box(x, y, rx, ry, angle)
         case "mask":
             left, top, width, height = values("left", "top", "width", "height")
             return left, top, left + width, top + height

@@ -23,7 +23,7 @@ class _Shape(msgspec.Struct):
     shape_type: str | None = None
     group_id: int | str | None = None
     difficult: bool = False
-    flags: dict[str, object] | None = None
+    flags: object = None
     score: float | None = None
 
 
@@ -70,7 +70,7 @@ def _read_file(file: Path, tree: Tree, labels: Labels) -> None:
             x1, y1, x2, y2 = objects[key].box
             points = [*points, (x1, y1), (x2, y2)]
         name = None if shape.label == "__ignore__" else str(shape.label)
-        ignore = shape.difficult or is_ignored(shape.flags or {})
+        ignore = shape.difficult or (isinstance(shape.flags, dict) and is_ignored(shape.flags))
         objects[key] = Shape(index, name, enclosing_box(points), ignore, shape.score)
     labels.add(entry, objects.values())
 
@@ -78,7 +78,7 @@ def _read_file(file: Path, tree: Tree, labels: Labels) -> None:
 def write(document: Document) -> Files:
     for split, samples in document.splits.items():
         for sample in samples:
-            shapes = [
+            shapes: list[dict[str, object]] = [
                 {
                     "label": document.classes[label],
                     "points": [box[:2], box[2:]],
@@ -91,7 +91,7 @@ def write(document: Document) -> Files:
                 }
                 for label, box, ignore, score in objects_of(sample)
             ]
-            content = {
+            content: dict[str, object] = {
                 "version": "5.5.0",
                 "flags": {},
                 "shapes": shapes,

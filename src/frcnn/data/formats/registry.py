@@ -15,11 +15,11 @@ from frcnn.data.formats import (
     coco,
     createml,
     cvat,
-    detection_lines,
     hugging_face,
     kitti,
     label_studio,
     labelme,
+    saved_detections,
     voc,
     yolo,
 )
@@ -42,7 +42,7 @@ READERS: dict[str, ModuleType] = WRITERS | {
     "createml": createml,
     "kitti": kitti,
     "hugging-face": hugging_face,
-    "detections": detection_lines,
+    "detections": saved_detections,
 }
 _SUFFIXES = {suffix for reader in READERS.values() for suffix in reader.SUFFIXES}
 _MENTIONS_BOXES = re.compile(r"box|x_?min|\b(x1|points|polygon|rect|regions|shapes)\b")
@@ -108,7 +108,8 @@ def _label_files(tree: Tree) -> tuple[dict[str, list[Path]], list[Path]]:
     for file in [tree.source] if tree.source.is_file() else tree.files:
         if (suffix := file.suffix.lower()) in _SUFFIXES:
             groups[file.parent, suffix].append(file)
-    found, unknown = defaultdict(list), []
+    found: defaultdict[str, list[Path]] = defaultdict(list)
+    unknown: list[Path] = []
     for (_, suffix), files in groups.items():
         readers = {name: reader for name, reader in READERS.items() if suffix in reader.SUFFIXES}
         formats = {}

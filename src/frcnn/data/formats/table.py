@@ -101,7 +101,7 @@ def _named_header(lines: _Lines) -> _Header | None:
 
 def _implied_header(lines: _Lines) -> _Header | None:
     """The layout that the first full row has, if it can have only one."""
-    above = []
+    above: list[tuple[int, list[str]]] = []
     for line, cells in lines:
         if all(image_stem(cell) == cell for cell in cells):
             if line > _TITLE_ROWS and not above:

@@ -137,7 +137,7 @@ def _read_file(
                 "and three or more pairs. For poses, give kpt_shape in data.yaml."
             )
         name = names[int(label)] if names else str(int(label))
-        shapes.append(Shape(index, name, box, score=values[4] if len(values) == 5 else None))
+        shapes.append(Shape(index, name, box))
     labels.add(Entry(file, "", tree.splits_of(file), pairing="stem", relative=True), shapes)
 
 
