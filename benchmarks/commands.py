@@ -181,6 +181,7 @@ def time_job(job):
     times, processor = [command(*few), command(*many)], []
     for work in (on_few, on_many):
         in_network.clear()
+        os.environ["FRCNN_CACHE"] = tempfile.mkdtemp(dir=Path.cwd())
         began = time.process_time()
         times.append(seconds(work))
         processor.append(time.process_time() - began)
