@@ -4,7 +4,10 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any, NamedTuple
 
-from numba import njit
+from frcnn.errors import needs_extra
+
+with needs_extra():
+    from numba import njit
 
 
 def jit(**options: Any) -> Callable[[Callable[..., Any]], Any]:

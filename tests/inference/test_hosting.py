@@ -31,6 +31,14 @@ def test_a_caught_error_or_an_abandoned_stream_leaves_no_thread(small):
     assert threading.active_count() == before
 
 
+def test_a_stream_answers_for_the_images_before_an_unreadable_one(small, monkeypatch):
+    monkeypatch.setattr(small.engine, "batch_size", 4)
+    stream = small.stream([EXAMPLE, "missing.jpg", EXAMPLE])
+    assert next(stream)[0] == EXAMPLE
+    with pytest.raises(frcnn.FrcnnError, match="missing"):
+        next(stream)
+
+
 def test_a_live_source_is_answered_before_it_refills_its_buffer(small):
     frames, made = [photo(96, 96), 255 - photo(96, 96)] * 2, []
 

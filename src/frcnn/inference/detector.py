@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
-from itertools import chain, islice, repeat
+from itertools import chain, groupby, islice, repeat
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
@@ -124,15 +124,6 @@ class Detector:
             except ImageError as error:
                 return error
 
-        def usable(jobs: Iterable[tuple[S, Prepared] | ImageError]) -> Iterator[tuple[S, Prepared]]:
-            for job in jobs:
-                if not isinstance(job, ImageError):
-                    yield job
-                elif on_error:
-                    on_error(job)
-                else:
-                    raise job
-
         if live is None:
             images, live = _peek_if_live(images)
         each: Any = repeat(proposals) if _is_for_all(proposals) else proposals
@@ -142,10 +133,18 @@ class Detector:
         jobs: Generator[Any, None, None]
         jobs = (attempt(pair) for pair in pairs) if singly else map_ahead(attempt, pairs)
         with closing(jobs):
-            ready = usable(jobs)
-            while chunk := list(islice(ready, 1 if singly else self._chunk_size())):
-                found = self.run([prepared for _, prepared in chunk], min_score, widen=widen)
-                yield from zip([image for image, _ in chunk], found, strict=True)
+            while chunk := list(islice(jobs, 1 if singly else self._chunk_size())):
+                for failed, group in groupby(chunk, lambda job: isinstance(job, ImageError)):
+                    if not failed:
+                        sources, ready = zip(*group, strict=True)
+                        yield from zip(
+                            sources, self.run(ready, min_score, widen=widen), strict=True
+                        )
+                    elif on_error:
+                        for error in group:
+                            on_error(error)
+                    else:
+                        raise next(group)
 
     def thresholds(self, min_score: float | None = None) -> Thresholds:
         """The score that each class must pass: `min_score`, or else the model's own for it."""
@@ -169,8 +168,7 @@ class Detector:
         thresholds = [self.thresholds(score) for score in asked]
         # Tiles lend each other their doubtful boxes, whatever the threshold.
         floor = min([self.config.head.min_score for image in images if image.tiles], default=1.0)
-        own = min(self.config.class_min_scores or [self.config.min_score])
-        floor = min([floor, *(own if score is None else float(score) for score in asked)])
+        floor = min([floor, *(self._own_floor if s is None else float(s) for s in asked)])
         frames = [(0, 0, *image.size) for image in images]
         outputs = self._detect([image.whole for image in images], frames, floor, thresholds, widen)
         results = []
@@ -200,6 +198,10 @@ class Detector:
             raise ModelError(f"{purpose} needs the .safetensors model, not an exported file.")
         return self.engine
 
+    @property
+    def _own_floor(self) -> float:
+        return min(self.config.class_min_scores or [self.config.min_score])
+
     def _chunk_size(self) -> int:
         """Enough images to fill batches of several shapes, or to keep several cores busy."""
         return 1 if self.engine.batch_size == 1 else self.engine.batch_size * _BATCHES_AHEAD
@@ -228,8 +230,10 @@ class Detector:
         widen: bool,
     ) -> list[Output]:
         """The inputs' boxes above `floor`, placed in the windows that they were cut from."""
-        sure = np.maximum(self.thresholds(), max(_SURE, self.config.head.min_score))
-        floor = min(floor, float(sure.min())) if widen else floor
+        # A crowd is judged by the model's own thresholds, however few boxes are asked for.
+        least = max(_SURE, self.config.head.min_score)
+        sure = np.maximum(self.thresholds(), least)
+        floor = min(floor, max(self._own_floor, least)) if widen else floor
         with _RUNNING:
             outputs = self.engine.run(inputs, floor)
         placed = []

@@ -21,8 +21,7 @@ def raised_limits(config: Config, sure: int, reported: int) -> Config:
     if rpn and _lacks_proposals(config, sure):
         before, after = rpn.test_top
         rpn = replace(rpn, test_top=(_grown(before), _grown(after)))
-    if _lacks_detections(config, sure * _GROWTH, reported):
-        head = replace(head, max_detections=_grown(head.max_detections))
+    head = replace(head, max_detections=max(head.max_detections, _grown(max(sure, reported))))
     if head.max_detections > max(_MOST_TO_COMPARE, config.head.max_detections):
         overlap = min(head.nms_iou, 0.5) if head.soft_sigma else head.nms_iou
         head = replace(head, soft_sigma=0.0, vote_sigma=0.0, nms_iou=overlap)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from frcnn.checkpoint.description import STARTER, model_path
 from frcnn.config import Precision
-from frcnn.errors import SettingsError
+from frcnn.errors import SettingsError, needs_extra
 from frcnn.garbage import collector_paused
 from frcnn.inference.detector import Detector
 
@@ -67,7 +67,8 @@ def _asked(precision: Precision, half: bool) -> Precision:
 def _building() -> Iterator[None]:
     """Around making a model, whatever mode the program has put torch in."""
     with collector_paused():
-        import torch
+        with needs_extra():
+            import torch
 
         from frcnn.accelerate.lanes import fork_safe
 
