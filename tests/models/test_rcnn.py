@@ -209,3 +209,15 @@ def test_truncated_svd_is_the_best_approximation_and_exact_at_full_rank():
     )
     model, pooled = small_model("fast-zf").eval(), torch.randn(1, 3, 6, 6, 256)
     torch.testing.assert_close(compress(model, (32, 32)).heads[0](pooled), model.heads[0](pooled))
+
+
+def test_a_class_that_an_image_leaves_unasked_is_not_taught_as_background():
+    logits, labels = torch.tensor([[[0.0, -30, 30]] * 2]), torch.zeros(1, 2, dtype=torch.int64)
+    positive = torch.tensor([[False, True]])
+    terms = [
+        losses.class_loss(
+            logits, labels, torch.ones(1, 2), Matches(labels, positive, ~positive), unasked
+        )
+        for unasked in (None, torch.tensor([[False, True]]))
+    ]
+    assert terms == pytest.approx([(30 + 60) / 2, 60 / 2])

@@ -57,3 +57,10 @@ def test_a_tile_ignores_objects_that_it_barely_sees():
         assert right.read().tobytes() == whole.read().crop((212, 0, 512, 300)).tobytes()
     assert (left.boxes.tolist(), left.ignore.tolist()) == ([[280, 10, 300, 60]], [True])
     assert (right.boxes.tolist(), right.ignore.tolist()) == ([[68, 10, 168, 60]], [False])
+
+
+def test_wide_and_tall_images_never_share_a_batch():
+    samples = [sample([], size=(64, 48) if n % 4 else (48, 64)) for n in range(11)]
+    plan = Batches(samples, None, Config(INPUT), Recipe(batch_size=4)).plan(0)
+    assert sorted(len({samples[i].width for i in batch}) for batch in plan) == [1, 1, 1]
+    assert {i for batch in plan for i in batch} == set(range(11))
