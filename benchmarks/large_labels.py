@@ -72,11 +72,11 @@ def write(folder, images, boxes, detections_per_box):
     Path(folder, "found.json").write_text(json.dumps(found))
 
 
-print("| Work | pycocotools | frcnn | Speed-up | Target |\n|---|--:|--:|--:|--:|")
-for verb, programs, size, target in (
-    ("Load", LOAD, (12_000, 86_000, 0), ""),
-    ("Load", LOAD, (120_000, 860_000, 0), "2×"),
-    ("Score", SCORE, (5000, 36_000, 8), "10×"),
+print("| Work | pycocotools | frcnn | Speed-up |\n|---|--:|--:|--:|")
+for verb, programs, size in (
+    ("Load", LOAD, (12_000, 86_000, 0)),
+    ("Load", LOAD, (120_000, 860_000, 0)),
+    ("Score", SCORE, (5000, 36_000, 8)),
 ):
     with tempfile.TemporaryDirectory() as folder:
         write(folder, *size)
@@ -86,6 +86,6 @@ for verb, programs, size, target in (
             measured.append(list(map(float, subprocess.check_output(command, cwd=folder).split())))
     cells = " | ".join(f"{time:.2f} s, {memory / 1024:,.0f} MB" for time, memory in measured)
     print(
-        f"| {verb} {size[0]:,} images, {size[1]:,} boxes | {cells} | {measured[0][0] / measured[1][0]:.1f}× | {target} |",
+        f"| {verb} {size[0]:,} images, {size[1]:,} boxes | {cells} | {measured[0][0] / measured[1][0]:.1f}× |",
         flush=True,
     )

@@ -51,6 +51,7 @@ def used(root, source="", **options):
         ("images/mask/1.jpg images/no_mask/2.jpg images/3.jpg", "labels/1.txt labels/2.txt", "images/mask/1.jpg images/no_mask/2.jpg"),
         ("mask/1.jpg bare/1.jpg", "mask/1.xml bare/1.xml", "bare/1.jpg mask/1.jpg"),
         ("a/1.jpg b/1.jpg", {"a.json": "1.jpg", "b.json": "1.jpg"}, "a/1.jpg b/1.jpg"),
+        ("a/1.jpg b/2.jpg", {"x.json": "/home/b/a/1.jpg /home/b/b/2.jpg"}, "a/1.jpg b/2.jpg"),
         ("pics/1.jpg xml/chart.png", "xml/1.xml", "pics/1.jpg"),
         ("pics/1.jpg pics/2.jpg", "xml/1.xml pics/2.xml", "pics/1.jpg pics/2.jpg"),
         ("images/é.jpg images/b.jpg", "labels/%C3%A9.txt labels/0a1b2c3d__b.txt", "images/b.jpg images/é.jpg"),

@@ -32,10 +32,13 @@ _SHARED = {
         "metavar": "A,B=C+D",
         "help": "keep only these classes; vehicle=truck+bus renames and merges",
     },
-    "split": {"help": "train, val, test or all (default: val, or all of a single file)"},
+    "split": {
+        "help": "train, val, test or all (default: val, what the model held out, or all of a file)"
+    },
     "model": {
         "metavar": "M",
-        "help": "a model file, run folder, exported file or published name (default: the starter)",
+        "help": "a model file, run folder, exported file, base or another published name "
+        "(default: the starter)",
     },
     "device": {"help": "cpu, cuda, cuda:1 or mps (default: cuda if there is one)"},
     "precision": {

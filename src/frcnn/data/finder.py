@@ -88,8 +88,8 @@ class ImageFinder:
             if allowed:
                 best = self._best(allowed, entry, places)
                 shared = shared_ending(path_parts(best.parent), folders) if folders else 0
-                # `detect` saves a drawn copy beside a table that gives the path of the original.
-                exact = self._at_path(entry) if folders and not shared else None
+                # `detect` saves drawn copies beside a table that gives the originals' paths.
+                exact = self._at_path(entry) if entry.source.stem.startswith("detections") else None
                 return Match(exact or best, (-attempt, shared))
             refused = refused or next(iter(candidates), None)
         if exact := self._at_path(entry):
@@ -141,23 +141,28 @@ class ImageFinder:
         """Whether the image is only a namesake of the entry's."""
         parts = self._parts(image.parent)
         theirs = self._places.intersection(parts)
+        ending = _without_containers(parts)
+        if ending and _without_containers(home)[-len(ending) :] == ending:
+            return False
+        if places - theirs and theirs - places:
+            return True
         # A stray picture among the label files does not make their folder a place of images.
-        own = {
-            *self._used_places.intersection(home),
-            *path_parts(entry.image)[:-1] * (entry.pairing == "name"),
-        }
-        if (own & places) - theirs or (places - theirs and theirs - places):
+        written = home[len(self._parts(entry.source.parent)) :]
+        if any(p in written or (p in home and p in self._used_places) for p in places - theirs):
             return True
         # The entry's own folder of images is gone, and the labels next to it have this one.
-        for at in (
-            at for at, word in enumerate(home) if word not in places and word not in CONTAINERS
-        ):
-            neighbours = ((*home[:at], place, *home[at + 1 :]) for place in theirs - places)
-            if any(
-                other in self._homes and (other != parts or entry.pairing == "name")
-                for other in neighbours
-            ):
-                return True
+        neighbours = {
+            (*home[:at], place, *home[at + 1 :])
+            for at, word in enumerate(home)
+            if word not in places and word not in CONTAINERS
+            for place in theirs - places
+        }
+        if entry.pairing != "name":
+            neighbours.discard(parts)  # some label files may simply lie beside their images
+        return not neighbours.isdisjoint(self._homes) or self._is_another_splits(image, entry)
+
+    def _is_another_splits(self, image: Path, entry: Entry) -> bool:
+        """A file that labels many images may draw on any folder, but not on what another has."""
         split = self._tree.folder_split(image)
         if split is None or split in entry.splits:
             return False

@@ -13,9 +13,8 @@ _NAMES = re.compile(r"classes\.txt|.*\.names|_darknet\.labels")
 def read_class_list(tree: Tree) -> list[str] | None:
     """The longest of the dataset's lists. The others may lack the classes that came later."""
     files = [file for file in tree.files if _NAMES.fullmatch(file.name.lower())]
-    files = files or [
-        file for file in [tree.root.absolute().parent / "classes.txt"] if file.is_file()
-    ]
+    nearby = (folder / "classes.txt" for folder in (tree.root, tree.root.absolute().parent))
+    files = files or [file for file in nearby if file.is_file()][:1]
     lists = sorted(((_read_names(file), file) for file in files), key=lambda pair: -len(pair[0]))
     for other, file in lists[1:]:
         if other != lists[0][0][: len(other)]:
