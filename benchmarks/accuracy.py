@@ -1,43 +1,72 @@
-"""The accuracy that default training reaches in a given time, on the val splits.
+"""What default training reaches on the val splits, and how long it takes with an empty cache.
 
 python benchmarks/accuracy.py cpu [ROW ...]
 python benchmarks/accuracy.py gpu [ROW ...]
 """
 
+import os
 import sys
 import tempfile
 import time
+from dataclasses import replace
+from pathlib import Path
 
+import numpy as np
 from timing import data_folder
 
 import frcnn
 
-# preset, dataset, minutes (None for the default schedule), target
+# The dataset, how many of its training images, the options, and the AP to aim for.
+# Without options, the bundled model is scored; a teacher is the run of the row with that name.
 ROWS = {
-    "cpu": [
-        ("nano", "bccd", None, "AP50 0.85 within 5 minutes"),
-        ("nano", "bccd", 2, "AP 0.432"),
-        ("nano", "bccd", 10, "AP 0.57"),
-        ("nano", "aquarium", 30, "AP 0.34"),
-    ],
-    "gpu": [
-        ("balanced", "voc2007", 6, "AP 0.45"),
-        ("balanced", "aquarium", 2, "AP 0.42"),
-        ("balanced", "bccd", 2, "AP 0.61"),
-        ("accurate", "voc2007", 9, "AP 0.52"),
-    ],
+    "cpu": {
+        "voc-starter": ("voc2007", None, "starter", 0.41),
+        "voc-base": ("voc2007", None, "base", 0.52),
+        "aquarium-50": ("aquarium", 50, {}, 0.25),
+        "aquarium-50-nano": ("aquarium", 50, {"preset": "nano"}, None),
+        "aquarium-50-taught": ("aquarium", 50, {"teacher": "aquarium-50"}, 0.187),
+        "aquarium": ("aquarium", None, {}, 0.45),
+        "aquarium-nano": ("aquarium", None, {"preset": "nano"}, None),
+        "bccd-20": ("bccd", 20, {}, 0.58),
+        "bccd-20-nano": ("bccd", 20, {"preset": "nano"}, None),
+        "bccd": ("bccd", None, {}, 0.62),
+        "bccd-nano": ("bccd", None, {"preset": "nano"}, None),
+    },
+    "gpu": {
+        "voc": ("voc2007", None, {"minutes": 6}, 0.45),
+        "aquarium": ("aquarium", None, {"minutes": 2}, 0.42),
+        "bccd": ("bccd", None, {"minutes": 2}, 0.61),
+        "voc-accurate": ("voc2007", None, {"preset": "accurate", "minutes": 9}, 0.52),
+    },
 }
 
-kind, *chosen = sys.argv[1:] or sys.exit(__doc__)
-for preset, data, minutes, target in [ROWS[kind][int(n)] for n in chosen] or ROWS[kind]:
-    began = time.perf_counter()
-    with tempfile.TemporaryDirectory() as out:
-        device = "cuda" if kind == "gpu" else "cpu"
-        scores = frcnn.train(
-            data_folder() / data, preset=preset, minutes=minutes, out=out, device=device
-        ).scores
-    taken = time.perf_counter() - began
-    print(
-        f"| {preset} | {data} | {taken:.0f} s | {scores.ap:.3f} | {scores.ap50:.3f} | {target} |",
-        flush=True,
-    )
+
+def first_images(dataset, count):
+    train = dataset.splits["train"]
+    chosen = np.random.default_rng(0).permutation(len(train))[:count]
+    return replace(dataset, splits=dataset.splits | {"train": [train[i] for i in chosen]})
+
+
+def measure(row, rows, device, folder):
+    name, count, options, _ = rows[row]
+    dataset = frcnn.load_dataset(data_folder() / name)
+    if isinstance(options, str):
+        return frcnn.evaluate(options, dataset, device=device)
+    if teacher := options.get("teacher"):
+        if not (folder / teacher).exists():
+            measure(teacher, rows, device, folder)
+        others = dataset.splits["train"][0].path.parent
+        options = options | {"teacher": folder / teacher, "unlabelled": others}
+    data = first_images(dataset, count) if count else dataset
+    return frcnn.train(data, out=folder / row, device=device, **options).scores
+
+
+if __name__ == "__main__":
+    kind, *chosen = sys.argv[1:] or sys.exit(__doc__)
+    with tempfile.TemporaryDirectory() as runs:
+        for row in chosen or ROWS[kind]:
+            with tempfile.TemporaryDirectory() as os.environ["FRCNN_CACHE"]:
+                began = time.perf_counter()
+                scores = measure(row, ROWS[kind], "cuda" if kind == "gpu" else "cpu", Path(runs))
+            cells = f"{time.perf_counter() - began:.0f} s", f"{scores.ap:.3f}", f"{scores.ap50:.3f}"
+            print("", row, *cells, ROWS[kind][row][3] or "", "", sep=" | ", flush=True)

@@ -33,12 +33,17 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 class InputConfig(Settings, frozen=True):
     short_side: Side = 600
+    """An image is resized until its shorter side has this many pixels."""
     long_side: Side = 1000
+    """The limit of its longer side."""
     pad_multiple: Annotated[int, Meta(ge=1, le=256)] = 32
+    """Each side is then padded to a multiple of this."""
     resize: Literal["antialias", "bilinear"] = "antialias"
     """`bilinear` is torchvision's way: a full-size decode, floored sizes and no antialiasing."""
     mean: tuple[float, float, float] = IMAGENET_MEAN
+    """What is taken from the pixels, which run from 0 to 1. timm gives a backbone's own."""
     std: tuple[Positive, Positive, Positive] = IMAGENET_STD
+    """What they are then divided by."""
     tile: Side | None = None
     """Cut larger images into overlapping squares of this side."""
     intensity: Intensity | None = None
@@ -60,7 +65,7 @@ class InputConfig(Settings, frozen=True):
         return self if self.tile else replace(self, short_side=side)
 
     def padded(self, side: int) -> int:
-        """A resized side with its padding. No trunk can take less than 64 pixels."""
+        """A resized side with its padding. No backbone can take less than 64 pixels."""
         return math.ceil(max(side, 64) / self.pad_multiple) * self.pad_multiple
 
 
@@ -70,13 +75,16 @@ class BackboneConfig(Settings, frozen=True):
     levels: Annotated[int, Meta(ge=1, le=6)] = 4
     """How many feature maps to use, counted from the coarsest."""
     norm_eps: Fraction | None = None
+    """Replaces the epsilon of its batch norms."""
 
 
 class PyramidConfig(Settings, frozen=True):
     channels: Width = 256
+    """The width of its maps."""
     smooth: bool = True
     """A 3×3 convolution after each merge."""
     norm: bool = False
+    """A frozen batch norm after each of its layers."""
     layer_norm: bool = False
     """Normalise the backbone's maps first. ConvNeXt's are large enough to upset a deep head."""
     extra_level: bool = True
@@ -87,15 +95,20 @@ class Sampling(Settings, frozen=True):
     """How candidates are labelled by their overlap with objects, and drawn for a loss."""
 
     count: Count
+    """How many candidates of an image a loss sees."""
     positive_fraction: Fraction
+    """The largest share of them that may be objects."""
     positive_iou: Fraction
+    """A candidate is an object from this overlap up."""
     negative_iou: tuple[Fraction, Fraction]
     """Background is the half-open band between these two overlaps."""
 
 
 class BoxLoss(Settings, frozen=True):
     kind: Literal["smooth_l1", "giou"] = "smooth_l1"
+    """What measures a box's error."""
     beta: Weight = 1 / 9
+    """Smooth-L1 is quadratic below this."""
     weight: Weight = 1.0
     """The papers' λ."""
 
@@ -106,8 +119,11 @@ class RpnConfig(Settings, frozen=True):
     anchor_ratios: tuple[Positive, ...] = (0.5, 1.0, 2.0)
     """Height over width."""
     anchor_style: Literal["exact", "paper", "torchvision"] = "exact"
+    """Where anchors are centred and how they are rounded."""
     channels: Width = 256
+    """The width of its hidden layers."""
     convs: Annotated[int, Meta(ge=1, le=8)] = 1
+    """How many 3×3 layers it has."""
     softmax: bool = False
     """Two scores for each anchor, as in the paper, instead of one."""
     ignore_border: bool = False
@@ -117,9 +133,13 @@ class RpnConfig(Settings, frozen=True):
     train_top: tuple[Count, Count] = (2000, 2000)
     """Proposals kept before NMS (for each level) and after it, in training."""
     test_top: tuple[Count, Count] = (1000, 1000)
+    """The same in detection."""
     nms_iou: Fraction = 0.7
+    """A proposal that overlaps a better one by more is dropped."""
     min_score: Fraction = 0.0
+    """The lowest objectness of a proposal, in detection."""
     min_side: Weight = 1e-3
+    """The shortest side of a proposal, in resized pixels."""
     filter_first: bool = False
     """Drop small boxes before the top-N, as the paper does, at the cost of decoding them all."""
 
@@ -128,7 +148,9 @@ class SearchConfig(Settings, frozen=True):
     """Selective search, which supplies the proposals when there is no RPN."""
 
     mode: SearchMode = "fast"
+    """How many colour spaces and similarities it tries."""
     count: Count = 2000
+    """How many proposals an image gets."""
 
 
 class HeadConfig(Settings, frozen=True):
@@ -137,6 +159,7 @@ class HeadConfig(Settings, frozen=True):
     grid: Grid = (7, 7)
     """Rows and columns."""
     samples: Annotated[int, Meta(ge=1, le=8)] = 2
+    """RoIAlign's samples along each side of a bin."""
     canonical_size: Positive = 224
     """Boxes of this size pool from the stride-16 level."""
     context: Context = 1.0
@@ -144,12 +167,15 @@ class HeadConfig(Settings, frozen=True):
     agnostic: bool = False
     """Find boxes and their quality for all classes at once, with one head for the whole cascade."""
     convs: Depth = 0
+    """How many 3×3 layers come before the fully connected ones."""
     widths: tuple[Width, ...] = (1024, 1024)
     """The fully connected layers: fc6 and fc7."""
     ranks: tuple[Width, ...] = ()
     """Each of those layers' rank after truncated SVD."""
     dropout: Fraction = 0.0
+    """The share of each fully connected layer's outputs that training drops."""
     offset_std: tuple[Positive, Positive, Positive, Positive] = (0.1, 0.1, 0.2, 0.2)
+    """The unit of each regressed offset: x, y, width and height."""
     measure_offsets: bool = False
     """Replace `offset_std` by each class's mean and spread in the training set, as Fast R-CNN."""
     cascade_ious: tuple[Fraction, ...] = ()
@@ -161,12 +187,15 @@ class HeadConfig(Settings, frozen=True):
     min_score: Fraction = 0.05
     """The lowest score that counts in evaluation."""
     min_side: Weight = 1e-2
+    """The shortest side of a detection, in resized pixels."""
     nms_iou: Fraction = 0.5
+    """A box that overlaps a better one of its class by more is dropped."""
     soft_sigma: Weight = 0.0
     """Above 0, Soft-NMS follows: each better box of its class scales a score by exp(-IoU² / σ)."""
     vote_sigma: Weight = 0.0
-    """Above 0, a detection moves to the mean of its class's boxes near it. See `ops.nms.vote`."""
+    """Above 0, a detection moves to the mean of its class's boxes near it."""
     max_detections: Count = 100
+    """How many detections an image gets at first. A crowded one runs again with more."""
 
     def __post_init__(self) -> None:
         if not self.widths or len(self.ranks) not in (0, len(self.widths)):
@@ -261,15 +290,21 @@ class Recipe(Settings, frozen=True):
     validate_every: Annotated[int, _flag("epochs between validations", ge=1)] = 1
     precision: Annotated[Precision, _flag("auto, float32, bfloat16 or float16")] = "auto"
     optimiser: Literal["adamw", "sgd"] = "adamw"
+    """SGD has a momentum of 0.9."""
     weight_decay: Weight = 0.05
+    """The optimiser's own."""
     backbone_rate: Weight = 1.0
     """The backbone's rate, as a multiple of `learning_rate`."""
     bias_rate: Weight = 1.0
+    """The biases' rate, as a multiple of their layer's."""
     decay_biases: bool = False
+    """Apply weight decay to biases and norms too."""
     warmup: Fraction = 0.05
+    """The share of the schedule over which the rate rises."""
     drop_at: Fraction | None = None
     """Divide the rate by ten at this share of the schedule, instead of the cosine decay."""
     clip_norm: Positive = 10.0
+    """A longer gradient is scaled down to this."""
     average: bool = True
     """Validate and save a moving average of the weights."""
     frozen_stride: Annotated[int, Meta(ge=0)] = 4
@@ -279,10 +314,13 @@ class Recipe(Settings, frozen=True):
     views: Annotated[int, Meta(ge=1, le=6)] | None = None
     """A frozen trunk sees only this many fixed views of an image, and a CPU caches their maps."""
     flip: bool = True
+    """Mirror half of the views. Classes that mirror each other turn this off."""
     scale_jitter: tuple[Positive, Positive] = (0.65, 1.4)
+    """The range of a view's zoom."""
     crop: Annotated[float, Meta(gt=0, le=1)] = 1.0
     """The training canvas's sides, as a share of the resized image's."""
     colour_jitter: Fraction = 0.25
+    """How far brightness, contrast and saturation vary, as a share."""
     fit_data: bool = True
     """Choose anchors and proposal and detection limits from the training set."""
 
