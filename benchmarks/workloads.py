@@ -253,7 +253,7 @@ class Epoch(Folder):
 
     def ours(self):
         from frcnn.data.sample import Sample
-        from frcnn.training.batches import batches_for
+        from frcnn.training.batches import Batches
 
         plain = {"flip": False, "scale_jitter": (1, 1), "colour_jitter": 0}
         recipe = override(SGD, plain | {"batch_size": self.batch})
@@ -262,7 +262,8 @@ class Epoch(Folder):
             with Image.open(path) as image:
                 boxes = OBJECTS * np.float32(image.size * 2)
                 samples.append(Sample(path, *image.size, boxes, LABELS, LABELS < 0, path.stem))
-        batches = batches_for(learner.device, samples, None, learner.model.config.input, recipe)
+        tuning = {"canvas_multiple": 64} if self.network.device == "cuda" else {"workers": 1}
+        batches = Batches(samples, None, learner.model.config, recipe, **tuning)
 
         def work():
             for _, batch in batches.epoch(0):
@@ -339,7 +340,7 @@ def crowded_step(objects):
     from frcnn.media.image import EXAMPLE
     from frcnn.models.rcnn import RCNN
     from frcnn.presets import PRESETS
-    from frcnn.training.batches import batches_for
+    from frcnn.training.batches import Batches
     from frcnn.training.learner import Learner
     from frcnn.training.stages import SCHEDULES
 
@@ -347,6 +348,6 @@ def crowded_step(objects):
     for count in (objects, 10):
         boxes, labels = random_boxes(count, 600, 800, device).numpy(), np.zeros(count, np.int64)
         samples.append(Sample(EXAMPLE, 800, 600, boxes, labels, labels > 0, count))
-    batch = batches_for(device, samples, None, preset.model.input, SGD).build([0, 1], 0)
+    batch = Batches(samples, None, preset.model, SGD).build([0, 1], 0)
     learner = Learner(RCNN(preset.model, ["a"]), preset.recipe, SCHEDULES["joint"][0], device)
     return lambda: learner.learn(batch)

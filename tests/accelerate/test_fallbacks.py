@@ -193,6 +193,21 @@ def test_a_batch_that_does_not_fit_is_learnt_in_parts(plain, monkeypatch, capsys
     assert capsys.readouterr().err.count("Memory ran out") == 2
 
 
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_both_branches_batches_are_split_whatever_their_sizes(precision, monkeypatch):
+    def losses():
+        learner = learner_for(small_model("base", head=EVERYTHING, rpn=EVERYTHING), precision)
+        learner.model.eval()
+        batch = small_batch(learner.model, *[OBJECTS[0]] * 3)
+        found = learner.learn(batch._replace(trunk=small_batch(learner.model, *[OBJECTS[1]] * 2)))
+        assert learner.precision == precision
+        return found
+
+    whole = losses()
+    limit_memory(monkeypatch, 1)
+    torch.testing.assert_close(losses(), whole, rtol=0.02, atol=1e-4)
+
+
 def test_an_image_that_does_not_fit_is_an_error(monkeypatch):
     limit_memory(monkeypatch, 0)
     with pytest.raises(torch.OutOfMemoryError):
@@ -218,7 +233,6 @@ def test_no_engine_or_learner_outlives_its_use_with_the_collector_off(monkeypatc
 
 def test_the_ema_shares_frozen_weights_and_plain_attributes():
     network = model()
-    network.cache = None
     network.notes = []
     ema = learner_for(network).result
     shared = [p is ema.get_parameter(name) for name, p in network.named_parameters()]

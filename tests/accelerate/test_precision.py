@@ -53,6 +53,21 @@ def test_the_starter_in_bfloat16_finds_the_same_float32_boxes(starter, monkeypat
     np.testing.assert_allclose(found.scores, expected.scores, atol=0.02)
 
 
+@pytest.mark.parametrize(("name", "gap"), [("float32", 1e-4), ("bfloat16", 0.02)])
+def test_a_trunk_is_packed_too(name, gap, monkeypatch):
+    model, image = small_model("base").eval(), photo(160, 128)
+    with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
+        expected = frcnn.Detector(TorchEngine(model, CPU, precision="float32"))(image, 0.1)
+    if name == "bfloat16":
+        emulate_onednn_bfloat16(monkeypatch)
+    engine = TorchEngine(model, CPU, precision=name)
+    np.testing.assert_allclose(
+        frcnn.Detector(engine)(image, 0.1).scores[:3], expected.scores[:3], atol=gap
+    )
+    assert engine.precision == name and not ONEDNN.failure
+    assert not any(type(m) is torch.nn.Linear for m in engine._network.layers.modules())
+
+
 @pytest.mark.parametrize(("dtype", "share"), [(torch.float32, 1e-5), (torch.bfloat16, 0.03)])
 @pytest.mark.parametrize("backbone", ["resnet14t", "convnext_atto"])
 def test_packed_blocks_give_the_plain_ones_maps(backbone, dtype, share, monkeypatch):

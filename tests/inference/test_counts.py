@@ -19,7 +19,7 @@ IMAGE = photo(64, 64)
 class Fixed:
     """An engine that finds objects with these scores, as far as its limits allow."""
 
-    classes, held_out, batch_size = ("a", "b"), None, 1
+    classes, held_out, batch_size, spacing = ("a", "b"), None, 1, 1.0
 
     def __init__(self, scores, config=PRESETS["nano"].model, runs=None):
         self.scores, self.config = np.float32(scores), config
@@ -29,7 +29,8 @@ class Fixed:
         self.runs.append(self.config)
         limit = min(self.config.rpn.test_top[1] // 2, self.config.head.max_detections)
         rows = np.flatnonzero(self.scores > min_score)[:limit]
-        return [Output(np.zeros((len(rows), 4)), self.scores[rows], rows % 2)] * len(inputs)
+        boxes = self.spacing * rows[:, None] + [0, 0, 1, 1]
+        return [Output(boxes, self.scores[rows], rows % 2)] * len(inputs)
 
 
 class Adjustable(Fixed):
@@ -43,6 +44,12 @@ def test_a_count_is_not_cut_and_only_a_crowd_runs_again(count, min_score, capsys
     detector = frcnn.Detector(Adjustable([0.9] * count))
     assert len(detector(IMAGE, min_score)) == count and not capsys.readouterr().err
     assert (len(detector.engine.runs) > 1) == (count > 24)
+
+
+def test_a_pile_of_guesses_is_no_crowd():
+    detector = frcnn.Detector(Adjustable([0.9] * 150))
+    detector.engine.spacing = 0.1
+    assert len(detector(IMAGE)) == 50
 
 
 def test_scoring_keeps_the_model_s_limits():
@@ -72,4 +79,4 @@ def test_the_starter_counts_past_limits_that_are_too_low_for_an_image(starter):
         np.tile(photo(200, 200), (2, 3, 1)),
     )
     assert len(next(detector.stream([scene], widen=False))[1]) <= 2
-    assert len(detector(scene)) == len(starter(scene)) >= 6
+    assert (detector(scene).names == "person").sum() == 6

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from frcnn.accelerate.folding import folded
 from frcnn.accelerate.graphs import Replayed, compiled
-from frcnn.accelerate.packing import packed
+from frcnn.accelerate.packing import OUTPUT_LAYERS, packed
 from frcnn.accelerate.precision import autocast
 from frcnn.config import Config, Precision
 from frcnn.models.rcnn import RCNN
@@ -34,7 +34,7 @@ class FastNetwork:
         self._score_sum = torch.zeros((), device=device) if precision == "float16" else None
         if self._score_sum is not None:
             for name, layer in self.layers.named_modules():
-                if name.endswith((".score", ".offset")):
+                if name.rpartition(".")[2] in OUTPUT_LAYERS:
                     layer.register_forward_hook(partial(_add_output, self._score_sum))
         forward = self.layers.forward
         compile = None if compile_after is None else partial(compiled, forward)

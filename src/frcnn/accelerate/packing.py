@@ -15,6 +15,8 @@ from frcnn.models.conv import Conv
 from frcnn.models.rcnn import RCNN
 from frcnn.ops.packed import PackedConv, PackedExcite, PackedLinear
 
+OUTPUT_LAYERS = "score", "offset", "salience", "classify"
+
 
 def packed(model: RCNN, dtype: torch.dtype) -> RCNN:
     """A `folded` copy for the CPU. Its heads' scores and offsets stay in float32."""
@@ -37,7 +39,7 @@ def _pack_children(parent: Any, path: tuple[str, ...], dtype: torch.dtype, has_a
                 module, module.weight, module.bias, module.activation, dtype, may_round=may_round
             )
         elif type(module) is nn.Linear and "heads" in path:
-            module = PackedLinear(module, torch.float32 if name in ("score", "offset") else dtype)
+            module = PackedLinear(module, torch.float32 if name in OUTPUT_LAYERS else dtype)
         elif type(module) is nn.Linear and type(parent) in (Attention, Mlp):
             # Other blocks may read a layer's weight instead of calling it.
             gelu = name == "fc1" and _is_exact_gelu(parent.act)
@@ -60,7 +62,7 @@ def _is_exact_gelu(activation: nn.Module) -> bool:
     )
 
 
-def _excitation_layers(block: Any) -> tuple[Conv, Conv] | None:
+def _excitation_layers(block: Any) -> tuple[nn.Conv2d, nn.Conv2d] | None:
     """The two layers of MobileNet's kind of squeeze-and-excitation, if `block` is one."""
     if type(block) is SqueezeExcite:
         first, second, gate = block.conv_reduce, block.conv_expand, block.gate

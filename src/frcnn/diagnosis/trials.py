@@ -117,8 +117,8 @@ def _wave(values: torch.Tensor) -> torch.Tensor:
 def _detection(device: torch.device, precision: Precision, *, graphs: bool = False) -> Outcome:
     model = load_torch_model("starter")
     engine = TorchEngine(model, device, precision=precision, compile=False, graphs=graphs)
-    detect, expected = partial(Detector(engine), read_image(EXAMPLE)), _expected()
-    milliseconds, found = _timed(detect), detect()
+    detector, photo, expected = Detector(engine), read_image(EXAMPLE), _expected()
+    milliseconds, found = _timed(lambda: detector(photo)), detector(photo)
     _require(engine.half)
     if found.names[:1].tolist() != expected.names[:1].tolist():
         raise ValueError(f"it found {found.names.tolist()} instead of {expected.names.tolist()}")

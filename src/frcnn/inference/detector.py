@@ -19,7 +19,7 @@ from frcnn.detections import Detections
 from frcnn.errors import ImageError, ModelError, SettingsError
 from frcnn.inference.engines.protocol import Adjustable, Engine, Input, Output
 from frcnn.inference.inputs import Prepared, Proposals, Source, prepare
-from frcnn.inference.limits import is_crowded, raised_limits
+from frcnn.inference.limits import count_objects, is_crowded, raised_limits
 from frcnn.parallel import map_ahead
 from frcnn.progress import console
 
@@ -164,7 +164,7 @@ class Detector:
 
         With `widen`, an image that reaches the model's limits runs again under higher ones.
         """
-        asked = min_score if isinstance(min_score, list | tuple) else [min_score] * len(images)
+        asked = min_score if isinstance(min_score, Sequence) else [min_score] * len(images)
         thresholds = [self.thresholds(score) for score in asked]
         # Tiles lend each other their doubtful boxes, whatever the threshold.
         floor = min([self.config.head.min_score for image in images if image.tiles], default=1.0)
@@ -178,10 +178,8 @@ class Detector:
 
                 look = partial(self._look, image.cut, floor, lowest, widen)
                 output = detect_tiled(output, frame, image.tiles, look)
-            keep = output.scores > lowest[output.labels]
-            results.append(
-                Detections(*(field[keep] for field in output), self.classes, *image.size)
-            )
+            found = Detections(*output, self.classes, *image.size)
+            results.append(found[found.scores > lowest[found.labels]])
         return results
 
     def save(self, path: str | os.PathLike[str], *, half: bool = False) -> None:
@@ -253,8 +251,10 @@ class Detector:
         # At the lowest score that counts, doubtful boxes fill any limit.
         counted = np.where(lowest > np.float32(config.head.min_score), lowest, sure)
         while True:
-            counts = [int((output.scores > t[output.labels]).sum()) for t in (sure, counted)]
-            if not is_crowded(config, *counts):
+            boxes = [output.boxes[output.scores > each[output.labels]] for each in (sure, counted)]
+            if not is_crowded(config, *map(len, boxes)):
+                return output
+            if not is_crowded(config, *(counts := list(map(count_objects, boxes)))):
                 return output
             before, config = config, raised_limits(config, *counts)
             adjustable = self.engine if isinstance(self.engine, Adjustable) else None

@@ -1,5 +1,6 @@
 """Noticing that an image has more objects than a model's proposal or detection limits allow."""
 
+import numpy as np
 from msgspec.structs import replace
 
 from frcnn.config import Config
@@ -7,7 +8,18 @@ from frcnn.config import Config
 _GROWTH = 4
 _HIGHEST = 20_000
 _PROPOSALS_AN_OBJECT = 4  # with fewer, one object's duplicates crowd out another's only proposal
+_MOST_TO_JUDGE = 200
 _MOST_TO_COMPARE = 1000  # Soft-NMS and voting compare every pair of boxes
+
+
+def count_objects(boxes: np.ndarray) -> int:
+    """How many `boxes` there are, or 0 if most lie on better ones: a weak model's guesses."""
+    best = boxes[:_MOST_TO_JUDGE]
+    sides = np.minimum(best[:, None, 2:], best[:, 2:]) - np.maximum(best[:, None, :2], best[:, :2])
+    shared = sides[..., 0].clip(0) * sides[..., 1].clip(0)
+    areas = shared.diagonal()
+    piled = np.triu(2 * shared > np.minimum(areas[:, None], areas), 1).any(0)
+    return 0 if 2 * piled.sum() > len(best) else len(boxes)
 
 
 def is_crowded(config: Config, sure: int, reported: int) -> bool:

@@ -83,6 +83,10 @@ def load_torch_model(model: ModelName) -> "RCNN":
         from frcnn.models.published import download
 
         return download(str(model))
+    if is_name and model == "base":
+        from frcnn.checkpoint.bundled import load_base
+
+        return load_base()
     path = STARTER if is_name and model == "starter" else model_path(Path(model))
     if path.suffix.lower() in (".pth", ".pt"):
         from frcnn.models.published import from_state_dict

@@ -97,7 +97,7 @@ class Learner:
             )
             self._steps = {precision: step}
         losses = self._steps[precision](batch, share)
-        if precision == "float16" and not sum(losses.values()).isfinite():
+        if precision == "float16" and not torch.stack(list(losses.values())).isfinite().all():
             self.optimiser.discard()
             raise OverflowError("its losses were not finite")
         return losses
