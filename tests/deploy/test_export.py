@@ -73,6 +73,28 @@ assert "torch" not in sys.modules
     assert "AP50" in python("-c", script)
 
 
+def test_without_torch_exported_files_run_and_the_rest_says_what_to_install(
+    exported, shapes, python
+):
+    script = f"""
+import sys
+absent = "torch torchvision timm safetensors numba matplotlib jinja2 scipy imagecodecs"
+sys.modules |= dict.fromkeys([*absent.split(), "filelock", "huggingface_hub", "tomli_w", "cv2"])
+sys.stderr = sys.stdout
+import frcnn, frcnn.deploy.server.app, pytest
+from frcnn.cli import main
+model, data = {str(exported)!r}, {str(shapes)!r}
+assert main(["detect", "example", "--model", model]) == main(["check", data]) == 0
+for words in ["detect", "example"], ["train", data], ["eval", data, "--model", model]:
+    assert main(words) == 1
+for call in frcnn.load, lambda: frcnn.train(data), lambda: frcnn.evaluate(model, data):
+    pytest.raises(frcnn.FrcnnError, call).match("pip install")
+"""
+    *_, detect, train, evaluate = python("-c", script).splitlines()
+    assert detect.endswith("pip install .") and train.endswith("pip install .")
+    assert evaluate.endswith('pip install "./packaging/runtime[numba]"')
+
+
 def test_openvino_scores_as_its_source_and_is_not_overwritten(cli, in_openvino, shapes, shapes_run):
     assert frcnn.evaluate(in_openvino, shapes).ap == pytest.approx(shapes_run.scores.ap, abs=0.002)
     assert "already exists" in cli("export", "--model", shapes_run.folder, "--out", in_openvino).err

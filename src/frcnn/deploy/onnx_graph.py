@@ -5,6 +5,7 @@ import warnings
 
 import onnx
 import torch
+from onnxscript import optimizer
 from torch import Tensor, nn
 from torch.export import Dim
 
@@ -67,6 +68,9 @@ def to_onnx(model: RCNN) -> onnx.ModelProto:
             verbose=False,
         )
     assert program is not None
+    # A head that several stages share is left with transposed weights, which int8 would pass over.
+    optimizer.fold_constants(program.model)
+    optimizer.remove_unused_nodes(program.model)
     network = program.model_proto
     for node in network.graph.node:
         del node.metadata_props[:]  # stack traces, with the paths of the exporting computer
