@@ -15,15 +15,18 @@ from scenes import photo, shapes_scene, small_model
 
 import frcnn
 from frcnn.checkpoint.description import Description
-from frcnn.checkpoint.model_file import save_model
 from frcnn.cli import main
 from frcnn.config import override
 from frcnn.deploy import onnx_graph
+from frcnn.deploy.int8 import in_onnx, in_openvino
 from frcnn.deploy.int8.effect import checked_effect
 from frcnn.deploy.parity import agreement
 from frcnn.errors import ModelError, SettingsError
 from frcnn.inference.engines import openvino_session
+from frcnn.inference.engines.exported import feeds
 from frcnn.inference.engines.openvino_bfloat16 import narrow_dense_layers
+from frcnn.inference.engines.torch_engine import TorchEngine
+from frcnn.inference.inputs import prepare
 
 
 @pytest.fixture(scope="module")
@@ -40,7 +43,7 @@ def same_graph(exported, monkeypatch):
 
 
 @pytest.fixture(scope="module")
-def in_openvino(exported, shapes_run):
+def as_xml(exported, shapes_run):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(onnx_graph, "to_onnx", lambda model: onnx.load(exported))
         return frcnn.export(frcnn.load(shapes_run), out=exported.with_suffix(".xml")).path
@@ -95,9 +98,9 @@ for call in frcnn.load, lambda: frcnn.train(data), lambda: frcnn.evaluate(model,
     assert evaluate.endswith('pip install "./packaging/runtime[numba]"')
 
 
-def test_openvino_scores_as_its_source_and_is_not_overwritten(cli, in_openvino, shapes, shapes_run):
-    assert frcnn.evaluate(in_openvino, shapes).ap == pytest.approx(shapes_run.scores.ap, abs=0.002)
-    assert "already exists" in cli("export", "--model", shapes_run.folder, "--out", in_openvino).err
+def test_openvino_scores_as_its_source_and_is_not_overwritten(cli, as_xml, shapes, shapes_run):
+    assert frcnn.evaluate(as_xml, shapes).ap == pytest.approx(shapes_run.scores.ap, abs=0.002)
+    assert "already exists" in cli("export", "--model", shapes_run.folder, "--out", as_xml).err
 
 
 @pytest.mark.parametrize("name", ["q.onnx", "q.xml"])
@@ -117,8 +120,8 @@ def test_int8_that_loses_accuracy_is_refused(exported, shapes):
         checked_effect(exact, spoilt, dataset.splits["val"], dataset.classes)
 
 
-def test_what_a_runtime_cannot_do_is_refused(exported, in_openvino):
-    for file in (exported, in_openvino):
+def test_what_a_runtime_cannot_do_is_refused(exported, as_xml):
+    for file in (exported, as_xml):
         for options in ({"device": "mps"}, {"device": "cuda:99"}, {"precision": "float16"}):
             with pytest.raises(SettingsError, match=next(iter(options.values()))):
                 frcnn.load(file, **options)
@@ -126,15 +129,15 @@ def test_what_a_runtime_cannot_do_is_refused(exported, in_openvino):
         frcnn.load(exported, device="cpu")(photo(99, 99), 0.001)
 
 
-def test_a_steady_shape_gives_the_same_boxes_once_it_is_compiled(in_openvino, scene):
-    detector = frcnn.load(in_openvino)
+def test_a_steady_shape_gives_the_same_boxes_once_it_is_compiled(as_xml, scene):
+    detector = frcnn.load(as_xml)
     first, *_, last = (detector(scene, 0.1) for _ in range(20))
     assert len(first) and last.boxes == pytest.approx(first.boxes, abs=0.01)
     assert detector(photo(70, 200)).height == 200
 
 
-def test_bfloat16_reaches_only_openvinos_hidden_layers(in_openvino, scene, monkeypatch):
-    graph = openvino.Core().read_model(in_openvino)
+def test_bfloat16_reaches_only_openvinos_hidden_layers(as_xml, scene, monkeypatch):
+    graph = openvino.Core().read_model(as_xml)
     narrow_dense_layers(graph)
     kinds = {openvino.Type.bf16: Counter(), openvino.Type.f32: Counter()}
     for node in graph.get_ops():
@@ -145,7 +148,7 @@ def test_bfloat16_reaches_only_openvinos_hidden_layers(in_openvino, scene, monke
     assert not {"Exp", "Softmax", "Sigmoid", "Subtract", "ROIAlign"} & set(narrow)
     # Without the instructions, OpenVINO rounds the weights and computes in float32.
     monkeypatch.setattr(openvino_session, "has_bfloat16", lambda core: True)
-    rounded, whole = (frcnn.load(in_openvino, precision=p)(scene) for p in ("bfloat16", "float32"))
+    rounded, whole = (frcnn.load(as_xml, precision=p)(scene) for p in ("bfloat16", "float32"))
     assert np.sort(rounded.boxes, 0) == pytest.approx(np.sort(whole.boxes, 0), abs=1)
     assert len(whole) and not np.array_equal(rounded.scores, whole.scores)
 
@@ -159,14 +162,14 @@ def test_an_exported_detector_pickles_and_refuses_a_fork(exported, scene, monkey
 
 
 @pytest.mark.skipif(not Path("/proc/self/task").exists(), reason="reads Linux's list of threads")
-def test_both_runtimes_keep_to_the_thread_limit(exported, in_openvino, python):
+def test_both_runtimes_keep_to_the_thread_limit(exported, as_xml, python):
     script = f"""
 import numpy, frcnn
 from pathlib import Path
 def ticks():
     stats = {{task.name: (task / "stat").read_text() for task in Path("/proc/self/task").iterdir()}}
     return {{name: int(stat.rpartition(")")[2].split()[11]) for name, stat in stats.items()}}
-for file in {str(exported)!r}, {str(in_openvino)!r}:
+for file in {str(exported)!r}, {str(as_xml)!r}:
     detector, before = frcnn.load(file), ticks()
     for _ in range(15):
         detector(numpy.zeros((96, 96, 3), "uint8"))
@@ -207,21 +210,41 @@ def test_a_file_that_disagrees_with_its_source_is_not_kept(same_graph, tmp_path)
     assert not any(tmp_path.iterdir())
 
 
+def assert_same_boxes(source, copy):
+    images = [photo(333, 131), np.flip(photo(333, 131), 1), photo(70, 75)]
+    for expected, actual in zip(source(images, 0.05), copy(images, 0.05), strict=True):
+        assert len(expected) and agreement(expected[:10], actual, 0) >= 0.9
+
+
+def as_if_trained(model):
+    """A detector whose scores are spread, as training would spread them."""
+    with torch.no_grad():
+        for layer in (module.score for module in model.modules() if hasattr(module, "score")):
+            layer.weight *= 10
+    return frcnn.Detector(TorchEngine(model.eval(), "cpu", precision="float32"))
+
+
 @pytest.mark.parametrize("preset", ["accurate", "faster-vggm", "fast-zf", "torchvision"])
 def test_each_kind_of_model_exports_for_any_size_and_batch(tmp_path, preset):
     if preset == "torchvision":
-        model = frcnn.from_torchvision(random_peer(VARIANTS[3], photo(500, 375), 1e-5)).engine.model
+        source = frcnn.from_torchvision(random_peer(VARIANTS[3], photo(500, 375), 1e-5))
     else:
-        model = small_model(preset)
-        with torch.no_grad():  # spread the scores, as training would
-            for layer in (module.score for module in model.modules() if hasattr(module, "score")):
-                layer.weight *= 10
-    save_model(model, tmp_path / "m.safetensors")
-    frcnn.export(tmp_path / "m.safetensors", tmp_path / "m.onnx")
-    images = [photo(333, 131), np.flip(photo(333, 131), 1), photo(70, 75)]
-    source, copy = (
-        frcnn.load(tmp_path / name, device="cpu", precision="float32")(images, 0.05)
-        for name in ("m.safetensors", "m.onnx")
+        source = as_if_trained(small_model(preset))
+    assert_same_boxes(source, frcnn.load(frcnn.export(source, out=tmp_path / "m.onnx")))
+
+
+def test_a_model_with_a_transformer_exports_to_both_runtimes_and_to_int8(tmp_path, monkeypatch):
+    source = as_if_trained(small_model("base", backbone={"name": "test_resnet"}))
+    graph = onnx_graph.to_onnx(source.model)
+    monkeypatch.setattr(onnx_graph, "to_onnx", lambda model: graph)
+    image = photo(160, 100)
+    inputs, best = (
+        [feeds([prepare(image, source.config).whole], source.config)],
+        source(image, 0.05),
     )
-    for expected, actual in zip(source, copy, strict=True):
-        assert len(expected) and agreement(expected[:10], actual, 0) >= 0.9
+    for suffix, quantiser in ((".onnx", in_onnx), (".xml", in_openvino)):
+        exact, coarse = (tmp_path / f"{name}{suffix}" for name in ("float", "int8"))
+        assert_same_boxes(source, frcnn.load(frcnn.export(source, out=exact)))
+        quantiser.quantise(exact, inputs, coarse)
+        found = frcnn.load(coarse)([image, image], 0.05)[1]
+        assert 0 < abs(found.scores[0] - best.scores[0]) < 0.05

@@ -1,6 +1,7 @@
 """What both runtimes' quantisers start from."""
 
 from collections.abc import Sequence
+from typing import TypeVar
 
 import numpy as np
 
@@ -13,6 +14,17 @@ from frcnn.parallel import map_ahead
 NARROWEST = 32
 """Layers with fewer inputs or outputs stay in float32: they hold little work, and lose most."""
 _IMAGES = 100
+_MOST_IN_HEADS = 16
+
+Layer = TypeVar("Layer")
+
+
+def sturdy(products: Sequence[Layer]) -> Sequence[Layer]:
+    """Those of a graph's wide matrix products, in order, that bear int8.
+
+    More than heads could hold means a transformer, whose first blocks cause half of its error.
+    """
+    return products[len(products) // 4 :] if len(products) > _MOST_IN_HEADS else products
 
 
 def typical_inputs(samples: Sequence[Sample], config: Config) -> list[Feeds]:

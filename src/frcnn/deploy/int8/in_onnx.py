@@ -8,7 +8,7 @@ import onnx
 from onnxruntime import quantization
 from onnxruntime.quantization.quant_utils import add_pre_process_metadata
 
-from frcnn.deploy.int8.calibration import NARROWEST
+from frcnn.deploy.int8.calibration import NARROWEST, sturdy
 from frcnn.inference.engines.exported import Feeds
 
 
@@ -51,14 +51,15 @@ def quantise(source: Path, inputs: Sequence[Feeds], out: Path) -> None:
 def _worth_quantising(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
     """Wide, ungrouped layers, and the sums and ReLUs that only such layers feed."""
     weights = {tensor.name: tensor.dims for tensor in graph.initializer}
-    chosen, maps = [], set()
+
+    def is_wide(node: onnx.NodeProto, kind: str) -> bool:
+        return node.op_type == kind and min(weights.get(node.input[1], [0])[:2]) >= NARROWEST
+
+    chosen = list(sturdy([node for node in graph.node if is_wide(node, "MatMul")]))
+    maps: set[str] = set()
     for node in graph.node:
-        if node.op_type in ("Conv", "MatMul"):
-            if min(weights.get(node.input[1], [0])[:2]) < NARROWEST:
-                continue
-        elif node.op_type not in ("Add", "Relu") or not maps.issuperset(node.input):
-            continue
-        chosen.append(node)
-        if node.op_type != "MatMul":
+        joins = node.op_type in ("Add", "Relu") and maps.issuperset(node.input)
+        if joins or is_wide(node, "Conv"):
+            chosen.append(node)
             maps.update(node.output)
     return chosen

@@ -12,7 +12,7 @@ import numpy as np
 import openvino
 from openvino import opset15 as op
 
-from frcnn.deploy.int8.calibration import NARROWEST
+from frcnn.deploy.int8.calibration import NARROWEST, sturdy
 from frcnn.inference.engines.exported import Feeds
 
 _ON_MAPS = "Add", "Convolution", "Interpolate", "MaxPool", "Relu"
@@ -20,9 +20,10 @@ _ON_MAPS = "Add", "Convolution", "Interpolate", "MaxPool", "Relu"
 
 def quantise(source: Path, inputs: Sequence[Feeds], out: Path) -> None:
     graph = openvino.Core().read_model(source)
-    for node in graph.get_ordered_ops():
-        if node.get_type_name() == "MatMul" and _is_wide(node):
-            _as_convolution(node)
+    products = (node for node in graph.get_ordered_ops() if node.get_type_name() == "MatMul")
+    for product in sturdy(list(filter(_is_wide, products))):
+        _as_convolution(product)
+    graph = graph.clone()  # without the replaced nodes, which NNCF would still find
     chosen = _worth_quantising(graph.get_ordered_ops())
     spared = [
         node.get_friendly_name()
