@@ -71,4 +71,4 @@ def check(
         from frcnn.report.dataset import write_dataset_report
 
         write_dataset_report(Path(report), dataset, summary, config, suspects)
-    return Checkup(*msgspec.structs.astuple(summary), *(dataset.verdict, suspects))
+    return Checkup(**msgspec.structs.asdict(summary), verdict=dataset.verdict, suspects=suspects)

@@ -63,7 +63,8 @@ def label(
     other options are as in `detect`. An unreadable image is named, and the rest are written.
     A `FrcnnError` is raised for too few images, or an `out` that is used or lies among them.
     """
-    names = list(map(os.fspath, [images] if isinstance(images, str | os.PathLike) else images))
+    given = [images] if isinstance(images, str | os.PathLike) else images
+    names = [os.fspath(name) for name in given]
     out, skipped = Path(out), []
     check_writable(to)
     check_new_folder(out, *names)

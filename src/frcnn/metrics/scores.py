@@ -88,6 +88,9 @@ def score(
     statistics = [ap[:, 0], ap[:, 0, 0], ap[:, 0, 5], ap[:, 1], ap[:, 2], ap[:, 3]]
     statistics += [*recall[:, 0].T, *(recall[:, size, :, 2] for size in (1, 2, 3))]
     ap_all, ap50, ap75, voc07_ap50, voc_ap50 = (_mean(column) or 0.0 for column in rows.T)
+    figures: list[list[Any]] = [
+        [*row, *rest] for row, *rest in zip(rows.tolist(), counts.tolist(), thresholds, strict=True)
+    ]
     return Scores(
         *(ap_all, ap50, ap75, voc07_ap50, voc_ap50),
         objects=int(counts.sum()),
@@ -95,10 +98,7 @@ def score(
         max_detections=limit,
         min_score=threshold,
         class_min_scores=thresholds,
-        classes={
-            classes[k]: ClassScores(*[*rows[k].tolist(), int(counts[k]), thresholds[k]])
-            for k in present
-        },
+        classes={classes[k]: ClassScores(*figures[k]) for k in present},
         coco=dict(zip(COCO_STATISTICS, map(_mean, statistics), strict=True)),
         curves={classes[k]: precision[k, 0, 0].tolist() for k in present},
     )
