@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +19,7 @@ from frcnn.errors import FrcnnError, ImageError, SettingsError
 from frcnn.files import check_new_folder
 from frcnn.inference.detector import Detector
 from frcnn.inference.loader import ModelName, load
+from frcnn.inference.predictions import relabelled
 from frcnn.inference.sources import list_sources
 from frcnn.media.image import pages
 from frcnn.media.video import is_video
@@ -89,10 +90,9 @@ def label(
     samples, doubts = [], []
     stream = detector.stream(paths, floor, tile=tile, on_error=skip)
     for path, found in track(stream, "Detecting", len(paths)):
-        found = found[places[found.labels] >= 0]
-        doubts.append(class_doubts(found, thresholds))
-        found = found[found.scores > thresholds[found.labels]]
-        samples.append(Sample.drafted(path, replace(found, labels=places[found.labels])))
+        doubts.append(class_doubts(found[places[found.labels] >= 0], thresholds))
+        sure = found[found.scores > thresholds[found.labels]]
+        samples.append(Sample.drafted(path, relabelled(sure, places, kept)))
     _require_enough(len(samples), pick)
     if pick:
         intensity = detector.config.input.intensity
