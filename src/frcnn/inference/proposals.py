@@ -1,12 +1,14 @@
 """Proposals for many images: from an RPN, from selective search or from a file."""
 
+import os
 from collections.abc import Iterable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from frcnn.config import SearchConfig, SearchMode, override
+from frcnn.config import HeldOut, Intensity, SearchConfig, SearchMode, override
 from frcnn.data.dataset import PathLike, load_dataset
 from frcnn.data.sample import Boxes, Sample
 from frcnn.data.splits import scoring_split
@@ -66,9 +68,10 @@ def propose(
     search = override(SearchConfig(), {"mode": mode, "count": count})
     path = Path(out) if out else first_free(Path("runs", "proposals.jsonl"))
     check_output(path, overwrite, data, images)
-    paths, samples = _sources(Path(data), images, format, split)
-    if model:
-        detector = model if isinstance(model, Detector) else load(model, device=device)
+    detector = load(model, device=device) if isinstance(model, str | os.PathLike) else model
+    held_out = detector.engine.held_out if detector else None
+    paths, samples = _sources(Path(data), images, format, split, held_out)
+    if detector:
         found = _best_of_rpn(detector, samples or paths, search.count)
     else:
         found = searched_proposals(samples or paths, search)
@@ -91,13 +94,14 @@ def rpn_proposals(
     return found
 
 
-def searched_proposals(images: Sequence[Source], config: SearchConfig) -> list[Boxes]:
+def searched_proposals(
+    images: Sequence[Source], config: SearchConfig, intensity: Intensity | None = None
+) -> list[Boxes]:
     from frcnn.proposals.cache import cached_search
 
     def search(image: Source) -> Boxes:
-        return cached_search(
-            image.read() if isinstance(image, Sample) else read_image(image), config
-        )
+        read = image.read if isinstance(image, Sample) else partial(read_image, image)
+        return cached_search(read(intensity=intensity), config)
 
     return list(track(map_ahead(search, images), "Selective search", len(images)))
 
@@ -110,14 +114,14 @@ def _best_of_rpn(detector: Detector, images: Sequence[Source], count: int) -> li
 
 
 def _sources(
-    data: Path, images: PathLike | None, format: str | None, split: str
+    data: Path, images: PathLike | None, format: str | None, split: str, held_out: HeldOut | None
 ) -> tuple[list[Path], list[Sample]]:
     """The images of a dataset, a plain folder or a single file, and their labels if any."""
     try:
         if not is_image(data):
             dataset = load_dataset(data, images=images, format=format, only=split)
             dataset.require_usable()
-            samples = scoring_split(dataset, split)[1]
+            samples = scoring_split(dataset, split, held_out)[1]
             return [sample.path for sample in samples], samples
     except NoLabelsError:
         if data.is_dir() and not format and (paths := list(filter(is_image, walk(data)))):
