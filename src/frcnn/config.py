@@ -311,7 +311,7 @@ class Recipe(Settings, frozen=True):
     """Pretrained backbone layers up to this stride do not train."""
     train_trunk: bool = False
     """Train the trunk too, at a tenth of `learning_rate`."""
-    views: Annotated[int, Meta(ge=1, le=6)] | None = None
+    views: Annotated[int, Meta(ge=1, le=4)] | None = None
     """A frozen trunk sees only this many fixed views of an image, and a CPU caches their maps."""
     flip: bool = True
     """Mirror half of the views. Classes that mirror each other turn this off."""

@@ -50,7 +50,7 @@ def test_the_default_preset_on_a_cpu(request_, preset):
 @pytest.mark.parametrize(
     ("images", "device", "views", "trains"),
     [
-        (20, "cpu", 6, False),
+        (20, "cpu", 4, False),
         (400, "cpu", 1, False),
         (50, "cuda", None, False),
         (2000, "cuda", None, True),

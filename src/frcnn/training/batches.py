@@ -17,7 +17,7 @@ from frcnn.parallel import map_ahead
 from frcnn.training.augment import View, augment, resample
 
 # The zoom and the mirroring of each fixed view, the most useful first.
-_VIEWS = (1.0, False), (1.0, True), (0.8, False), (1.25, True), (0.8, True), (1.25, False)
+_VIEWS = (1.0, False), (1.0, True), (0.8, False), (1.25, True)
 _HINT_STRIDE = 16
 
 

@@ -41,7 +41,7 @@ def fitting_recipe(
     if device.type == "cuda":
         fitted["train_trunk"] = images >= _IMAGES_TO_TRAIN_A_TRUNK
     elif not recipe.train_trunk:
-        fitted["views"] = min(max(_VIEWS_TO_CACHE // images, 1), 6)
+        fitted["views"] = min(max(_VIEWS_TO_CACHE // images, 1), 4)
     if val_images > _QUICK_TO_VALIDATE:
         fitted["validate_every"] = math.ceil(2 * val_images / images)
     return fitted
