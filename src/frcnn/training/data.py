@@ -39,7 +39,11 @@ class TrainingData:
         if self.proposal_file:
             return [self.proposal_file.boxes_for(sample.path) for sample in samples]
         if new := [sample for sample in samples if sample not in self._searched]:
-            self._searched.update(zip(new, searched_proposals(new, config.search), strict=True))
+            self._searched.update(
+                zip(
+                    new, searched_proposals(new, config.search, config.input.intensity), strict=True
+                )
+            )
         return [self._searched[sample] for sample in samples]
 
     def summary(self) -> dict[str, str]:
