@@ -38,6 +38,8 @@ def planned(request, samples=SMALL_OBJECTS, device="cpu", classes=("a", "b")):
         (Request(), "base"),
         (Request(changes=[{"model": {"head": {"grid": [7, 5]}}}]), "base"),
         (Request(backbone="vit_tiny_patch16_224"), "base"),
+        (Request(changes=[{"recipe": {"minutes": 9}}]), "base"),
+        (Request(changes=[{"recipe": {"minutes": 1e-4}}]), "nano"),
         (Request(backbone="resnet18"), "nano"),
         (Request(sources=Sources(init="imagenet")), "nano"),
         (Request(sources=Sources(init="starter")), "nano"),

@@ -14,11 +14,13 @@ from frcnn.metrics.overlap import iou
 from frcnn.metrics.scores import fitting_limit
 from frcnn.models.rcnn import RCNN
 from frcnn.ops.boxes import encode
+from frcnn.parallel import threads
 
 _IMAGES_TO_SEE = 2400
 _MOST_TO_COMPARE = 500  # Soft-NMS and voting compare every pair of boxes
 _EASY_SIZE = 64  # pixels after resizing
 _VIEWS_TO_CACHE = 300
+_TRUNK_CORE_SECONDS = 0.6  # for an image, on a core without bfloat16
 _IMAGES_TO_TRAIN_A_TRUNK = 1000  # an estimate: on a few dozen, training it loses accuracy
 _QUICK_TO_VALIDATE = 32  # images
 
@@ -26,6 +28,11 @@ _QUICK_TO_VALIDATE = 32  # images
 def fitting_epochs(images: int) -> int:
     """Twelve, or more for a small dataset, which needs more passes to make enough updates."""
     return min(max(math.ceil(_IMAGES_TO_SEE / images), 12), 100)
+
+
+def has_time_for_trunk(minutes: float | None, images: int) -> bool:
+    """Whether a first pass of the trunk over the `images` leaves most of the time for training."""
+    return minutes is None or images * _TRUNK_CORE_SECONDS / threads() < 60 * minutes / 3
 
 
 def fitting_recipe(
@@ -42,7 +49,7 @@ def fitting_recipe(
         fitted["train_trunk"] = images >= _IMAGES_TO_TRAIN_A_TRUNK
     elif not recipe.train_trunk:
         fitted["views"] = min(max(_VIEWS_TO_CACHE // images, 1), 4)
-    if val_images > _QUICK_TO_VALIDATE:
+    if val_images > _QUICK_TO_VALIDATE and not recipe.minutes:
         fitted["validate_every"] = math.ceil(2 * val_images / images)
     return fitted
 

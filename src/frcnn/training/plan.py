@@ -21,7 +21,13 @@ from frcnn.models.pretrained import WITHOUT_IMAGENET, published_statistics
 from frcnn.presets import PRESETS, preset_named, with_image_size
 from frcnn.progress import console
 from frcnn.training.data import TrainingData
-from frcnn.training.defaults import fitting_epochs, fitting_input, fitting_limits, fitting_recipe
+from frcnn.training.defaults import (
+    fitting_epochs,
+    fitting_input,
+    fitting_limits,
+    fitting_recipe,
+    has_time_for_trunk,
+)
 from frcnn.training.mirrors import mirrored_classes
 from frcnn.training.run import SPLIT_RULE, Origin, Sources, State
 from frcnn.training.settings_file import Changes
@@ -43,7 +49,7 @@ class Request:
 
     def plan(self, data: TrainingData, device: torch.device, given: Start) -> tuple[Origin, Start]:
         """A new run, and where its weights come from: the `given` sources or the preset's."""
-        name = self.preset or self._default_preset(given, device)
+        name = self.preset or self._default_preset(given, device, len(data.train) + len(data.val))
         settings, start = self._begin(name, given)
         try:
             start.trunk_weights(settings.model)
@@ -90,21 +96,27 @@ class Request:
             [line.removeprefix("settings.") for line in differences(saved, now)], folder
         )
 
-    def _default_preset(self, given: Start, device: torch.device) -> str:
+    def _default_preset(self, given: Start, device: torch.device, images: int) -> str:
         if given.detector:
             return _preset_for(given.detector.config)
         if self.backbone and is_transformer(self.backbone):
             return "base"
         if device.type == "cuda":
             return "balanced"
-        sources, model = self.sources, PRESETS["base"].model
+        sources, base = self.sources, self._apply(PRESETS["base"])
         other_network = (
             self.backbone
             or any("backbone" in _table(change, "model") for change in self.changes)
-            or self._apply(PRESETS["base"]).model.pyramid != model.pyramid
+            or base.model.pyramid != PRESETS["base"].model.pyramid
         )
-        wants_nano = sources.init or sources.backbone_weights or sources.teacher
-        return "nano" if other_network or wants_nano else "base"
+        if other_network or sources.init or sources.backbone_weights or sources.teacher:
+            return "nano"
+        if not has_time_for_trunk(base.recipe.minutes, images):
+            console.print(
+                "Training nano instead of base, which needs more --minutes for this data."
+            )
+            return "nano"
+        return "base"
 
     def _begin(self, name: str, given: Start) -> tuple[Preset, Start]:
         """The settings before they are fitted to the data, and the weights that they start from."""

@@ -12,8 +12,6 @@ import torch
 from frcnn.accelerate.device import choose_device, using
 from frcnn.accelerate.distributed import gather, process_group, rank
 from frcnn.accelerate.precision import resolve_precision
-from frcnn.checkpoint.description import BEST
-from frcnn.checkpoint.model_file import load_model
 from frcnn.config import HeldOut
 from frcnn.data.classes import Selection
 from frcnn.data.dataset import Dataset, PathLike
@@ -137,7 +135,7 @@ def train(
         trainer = Trainer(state, parts, folder, place, listeners, began)
         trainer.fit(start, checkpoint)
 
-        scores, found = best.validation or trainer.validator(load_model(folder / BEST))
+        scores, found = best.validation or trainer.validate_best()
         if rank() == 0:
             write_evaluation_report(
                 *(folder / "report.html", dataset.name, scores, parts.val, found, state.history),

@@ -11,6 +11,7 @@ import torch
 from msgspec.structs import replace
 
 from frcnn.accelerate.distributed import add_across, rank, ranks
+from frcnn.checkpoint.description import BEST
 from frcnn.checkpoint.model_file import load_model
 from frcnn.data.sample import Boxes
 from frcnn.inference.engines.torch_engine import TorchEngine
@@ -76,6 +77,11 @@ class Trainer:
             except Diverged:
                 self.emit("after_divergence")
                 raise
+
+    def validate_best(self) -> Validation:
+        model = load_model(self.folder / BEST)
+        model.branches[-1].cache = self.learner.model.branches[-1].cache
+        return self.validator(model)
 
     def emit(self, event: str, *arguments: Any) -> None:
         for callback in self.callbacks:
@@ -170,6 +176,9 @@ class Trainer:
             self.learner.restore(checkpoint.tensors)
         if recipe.views:
             cache_frozen_maps([model, self.learner.result], state.precision)
+            if recipe.minutes and not checkpoint:  # fill the cache before the time is shared out
+                self.validator(self.learner.result)
+                state.stage_began = self.clock()
 
     def _new_model(self, start: Start) -> RCNN:
         few, batches = range(min(len(self.data.learnt), 8)), self.batches
