@@ -6,7 +6,7 @@ import torch
 from torch.nn import functional as F
 from torch.utils._pytree import tree_leaves
 
-from frcnn.accelerate import graphs
+from frcnn.accelerate import graphs, network
 from frcnn.ops import packed
 
 
@@ -22,6 +22,7 @@ def replay_on_cpu(monkeypatch):
 
     replay = graphs._Recorder.replay
     monkeypatch.setattr(graphs, "has_gpu_kernels", lambda device: True)
+    monkeypatch.setattr(network, "_is_direct", lambda device: False)
     monkeypatch.setattr(graphs._Recorder, "_record", record)
     monkeypatch.setattr(graphs._Recorder, "replay", lambda *given: replay(*given)["result"])
     monkeypatch.setattr(graphs._Recorder, "_fits", lambda self: True)

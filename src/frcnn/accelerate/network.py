@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from frcnn.accelerate.folding import folded
-from frcnn.accelerate.graphs import Replayed, compiled
+from frcnn.accelerate.graphs import Function, Replayed, compiled
 from frcnn.accelerate.packing import OUTPUT_LAYERS, packed
 from frcnn.accelerate.precision import autocast
 from frcnn.config import Config, Precision
@@ -17,12 +17,12 @@ from frcnn.padded import PaddedBoxes
 
 
 class FastNetwork:
+    @torch.inference_mode()
     def __init__(
         self,
         model: RCNN,
         device: torch.device,
         precision: Precision,
-        *,
         pack: bool = False,
         graphs: bool = False,
         compile_after: int | None = None,
@@ -38,17 +38,18 @@ class FastNetwork:
                     layer.register_forward_hook(partial(_add_output, self._score_sum))
         forward = self.layers.forward
         compile = None if compile_after is None else partial(compiled, forward)
-        self._forward = Replayed(forward, device, compile, compile_after or 0, graphs=graphs)
+        replayed = Replayed(forward, device, compile, compile_after or 0, graphs=graphs)
+        self._forward: Function = forward if _is_direct(device) else replayed
 
     def detect(self, *arguments: Any) -> PaddedBoxes:
         """`RCNN.forward`, on tensors that may be on any device."""
-        with autocast(self.device, self.precision):
+        with torch.inference_mode(), autocast(self.device, self.precision):
             return self._checked(self._forward(*arguments))
 
     def propose(self, images: Tensor, sizes: Tensor, top: tuple[int, int]) -> PaddedBoxes:
         assert self.layers.rpn is not None
         images, sizes = images.to(self.device), sizes.to(self.device)
-        with autocast(self.device, self.precision):
+        with torch.inference_mode(), autocast(self.device, self.precision):
             features = self.layers.features(images, sizes)
             return self._checked(self.layers.rpn.propose(features, sizes, top))
 
@@ -67,6 +68,11 @@ class FastNetwork:
             if not finite:
                 raise OverflowError("its scores were not finite")
         return found
+
+
+def _is_direct(device: torch.device) -> bool:
+    """Whether there is nothing to move, record or compile."""
+    return device.type == "cpu"
 
 
 def _add_output(total: Tensor, layer: nn.Module, inputs: Any, output: Tensor) -> None:

@@ -5,7 +5,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from functools import partial
-from typing import Any, Self
+from itertools import chain
+from operator import attrgetter
+from typing import Any, NamedTuple, Self, TypeVar
 
 import torch
 from torch import Tensor
@@ -30,6 +32,14 @@ _IMAGES_WORTH_COMPILING = 30_000
 _GPU_BATCH = 8
 _MOST_LANES = 4  # more would wait for the interpreter lock
 _LANE_PIXELS = 640 * 640  # larger images keep all the cores busy, and take much memory each
+
+
+T = TypeVar("T")
+
+
+class _Form(NamedTuple):
+    precision: Precision
+    packed: bool
 
 
 class TorchEngine:
@@ -72,7 +82,7 @@ class TorchEngine:
         with using(self.device), nullcontext() if self._network else collector_paused():
             while True:
                 try:
-                    return self._on_network(partial(self._detect_all, inputs, min_score))
+                    return self._with_fallbacks(partial(self._detect, inputs, min_score))()
                 except (RuntimeError, MemoryError) as error:
                     if not is_out_of_memory(error):
                         raise
@@ -86,8 +96,12 @@ class TorchEngine:
 
     def propose(self, item: Input, top: tuple[int, int]) -> Output:
         """The RPN's proposals, scored by objectness."""
+
+        def propose(form: _Form) -> Output:
+            return _unpad(self._built(form).propose(*self.stack([item]), top))[0]
+
         with using(self.device):
-            return self._on_network(lambda net: _unpad(net.propose(*self.stack([item]), top)))[0]
+            return self._with_fallbacks(propose)()
 
     def with_limits(self, config: Config) -> Self | None:
         if _is_imported(self.config):
@@ -117,60 +131,49 @@ class TorchEngine:
                 canvas.numpy()[:height, :width] = pixels
         return images, torch.tensor([item.size for item in inputs], dtype=torch.float32)
 
-    def _on_network(self, job: Callable[[FastNetwork], list[Output]]) -> list[Output]:
-        """`job` on the fastest form of the model that works here."""
+    def _with_fallbacks(self, job: Callable[[_Form], T]) -> Callable[[], T]:
+        """`job` on the fastest form of the model, and on a plainer one if that fails."""
 
-        def run(precision: Precision, pack: bool) -> list[Output]:
-            with torch.inference_mode():
-                return job(self._built(precision, pack))
+        def in_precision(precision: Precision) -> Callable[[], T]:
+            plain, packed = (partial(job, _Form(precision, pack)) for pack in (False, True))
+            packable = self.device.type == "cpu" and can_pack(getattr(torch, precision))
+            return partial(ONEDNN.attempt, packed, plain) if packable else plain
 
-        def in_precision(precision: Precision) -> list[Output]:
-            if self.device.type != "cpu" or not can_pack(getattr(torch, precision)):
-                return run(precision, False)
-            return ONEDNN.attempt(partial(run, precision, True), partial(run, precision, False))
-
-        exact = partial(in_precision, "float32")
         if self._precision == "float32":
-            return exact()
-        return self.half.attempt(partial(in_precision, self._precision), exact)
+            return in_precision("float32")
+        return partial(self.half.attempt, in_precision(self._precision), in_precision("float32"))
 
-    def _built(self, precision: Precision, pack: bool) -> FastNetwork:
+    def _built(self, form: _Form) -> FastNetwork:
         # The versions show whether the program has changed `model`'s weights since.
-        wanted = precision, pack, sum(weight._version for weight in self._weights)
+        wanted = form, sum(map(attrgetter("_version"), self._weights))
         if self._network is None or self._built_from != wanted:
             compile, graphs = self._options["compile"], bool(self._options["graphs"])
             after = None if compile is False else 0 if compile else _IMAGES_WORTH_COMPILING
             self._network = None  # its memory is needed first
-            self._network = FastNetwork(
-                self.model, self.device, precision, pack=pack, graphs=graphs, compile_after=after
-            )
+            self._network = FastNetwork(self.model, self.device, *form, graphs, after)
             self._built_from = wanted
         return self._network
 
-    def _detect_all(
-        self, inputs: Sequence[Input], min_score: float, network: FastNetwork
-    ) -> list[Output]:
-        @torch.inference_mode()
-        def detect(indices: Sequence[int]) -> list[Output]:
-            batch = [inputs[index] for index in indices]
-            given = [item.proposals for item in batch if item.proposals is not None]
-            proposals = PaddedBoxes.unscored(*stack_padded(given)) if given else None
-            return _unpad(network.detect(*self.stack(batch), torch.tensor(min_score), proposals))
-
-        batches = list(self._batches(inputs))
+    def _detect(self, inputs: Sequence[Input], min_score: float, form: _Form) -> list[Output]:
+        order = list(self._batches(inputs))
+        batches = [[inputs[index] for index in indices] for indices in order]
+        detect = partial(self._detect_batch, self._built(form), min_score)
         lanes = min(self.batch_size, torch.get_num_threads(), len(inputs))
         small = all(item.size[0] * item.size[1] <= _LANE_PIXELS for item in inputs)
         # Lanes would share float16's one check for overflow.
-        spread = (
-            self.device.type == "cpu" and lanes > 1 and small and network.precision != "float16"
-        )
-        results = in_lanes(detect, batches, lanes) if spread else map(detect, batches)
-        outputs = {
-            index: output
-            for indices, result in zip(batches, results, strict=True)
-            for index, output in zip(indices, result, strict=True)
-        }
+        if self.device.type == "cpu" and lanes > 1 and small and form.precision != "float16":
+            results = in_lanes(detect, batches, lanes)
+        else:
+            results = list(map(detect, batches))
+        outputs = dict(zip(chain(*order), chain(*results), strict=True))
         return [outputs[index] for index in range(len(inputs))]
+
+    def _detect_batch(
+        self, network: FastNetwork, min_score: float, batch: Sequence[Input]
+    ) -> list[Output]:
+        given = [item.proposals for item in batch if item.proposals is not None]
+        proposals = PaddedBoxes.unscored(*stack_padded(given)) if given else None
+        return _unpad(network.detect(*self.stack(batch), torch.tensor(min_score), proposals))
 
     def _batches(self, inputs: Sequence[Input]) -> Iterator[list[int]]:
         """Only inputs of one padded size go together, so that no result depends on another."""
