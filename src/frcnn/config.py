@@ -219,7 +219,7 @@ class TrunkConfig(Settings, frozen=True):
     """A region is enlarged by this factor before it is pooled."""
     widths: tuple[Width, ...] = (512, 512)
     """Its head's fully connected layers."""
-    share: Fraction = 0.5
+    share: Fraction = 0.7
     """Its weight in each score and box. The other branch has the rest."""
 
 
@@ -313,6 +313,8 @@ class Recipe(Settings, frozen=True):
     """Train the trunk too, at a tenth of `learning_rate`."""
     views: Annotated[int, Meta(ge=1, le=4)] | None = None
     """A frozen trunk sees only this many fixed views of an image, and a CPU caches their maps."""
+    fit_share: bool = False
+    """At the last validation, choose `model.trunk.share` for the best AP."""
     flip: bool = True
     """Mirror half of the views. Classes that mirror each other turn this off."""
     scale_jitter: tuple[Positive, Positive] = (0.65, 1.4)

@@ -1,6 +1,7 @@
 """The second branch, its feature cache and its teaching, on a tiny trunk that needs no download."""
 
 import os
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -19,8 +20,10 @@ from frcnn.models.backbone import TransformerBackbone
 from frcnn.models.losses import hint_loss
 from frcnn.models.rcnn import RCNN
 from frcnn.training.batches import Batches
+from frcnn.training.data import TrainingData
 from frcnn.training.feature_cache import FeatureCache, Store
 from frcnn.training.teacher import Teacher, unlabelled_images
+from frcnn.training.validator import SHARES, Validation, Validator
 
 
 @pytest.fixture(scope="module")
@@ -183,3 +186,14 @@ def test_the_hint_loss_is_what_a_linear_map_cannot_explain():
     features, noise = torch.randn(2, 2, 8, 30, 30, generator=torch.Generator().manual_seed(0))
     assert hint_loss(features, 3 * features.flip(1) + 1) < 1e-4
     assert hint_loss(features, features + noise) == pytest.approx(0.5, abs=0.02)
+
+
+@pytest.mark.parametrize("peak", SHARES)
+def test_the_share_with_the_best_ap_is_kept(peak, monkeypatch):
+    def scored(self, model):
+        return Validation(SimpleNamespace(ap=-abs(model.config.trunk.share - peak)), [])
+
+    monkeypatch.setattr(Validator, "__call__", scored)
+    model, data = small_model("base"), TrainingData(("a", "b"), [sample([])], [sample([])])
+    assert Validator(data, Recipe(), torch.device("cpu")).fit_share(model).scores.ap == 0
+    assert model.config.trunk.share == peak

@@ -106,7 +106,7 @@ class Request:
         sources, base = self.sources, self._apply(PRESETS["base"])
         other_network = (
             self.backbone
-            or any("backbone" in _table(change, "model") for change in self.changes)
+            or self._sets("backbone", "name")
             or base.model.pyramid != PRESETS["base"].model.pyramid
         )
         if other_network or sources.init or sources.backbone_weights or sources.teacher:
@@ -164,6 +164,10 @@ class Request:
             geometry["rpn"] = {"anchor_style": learnt.rpn.anchor_style}
         return self._apply(settings, model=geometry), start
 
+    def _sets(self, part: str, name: str) -> bool:
+        """Whether the user has chosen that setting of that part of the model."""
+        return any(name in _table(_table(change, "model"), part) for change in self.changes)
+
     def _apply(self, settings: Preset, **defaults: Changes) -> Preset:
         """`settings` with `defaults`, and with the user's choices over those."""
         for change in (defaults, *self.changes):
@@ -196,6 +200,8 @@ class Request:
                 settings = self._apply(settings, model=larger)
             settings = self._apply(settings, model=fitting_limits(settings.model, samples))
         recipe = fitting_recipe(settings, len(samples), len(data.val), device)
+        if settings.model.trunk:
+            recipe["fit_share"] = not self._sets("trunk", "share")
         if settings.recipe.epochs is None and settings.recipe.minutes is None:
             recipe["epochs"] = fitting_epochs(len(samples))
         return self._apply(settings, recipe=recipe)

@@ -29,7 +29,7 @@ from frcnn.training.run import Checkpoint, EpochRecord, State
 from frcnn.training.seeds import seed_torch
 from frcnn.training.stages import SCHEDULES, Stage, enter
 from frcnn.training.start import Start
-from frcnn.training.validator import Validation, Validator
+from frcnn.training.validator import SHARES, Validation, Validator
 
 _SECONDS_TO_REPORT = 3
 
@@ -132,7 +132,10 @@ class Trainer:
         is_due = state.stage_done or state.epoch % self.recipe.validate_every == 0
         if is_due and self.learner.stage is self.stages[-1]:
             began, loss = self.clock(), self.validator.loss(self.learner)
-            self.validation = self.validator(self.learner.result)
+            fit = state.stage_done and self.recipe.fit_share and self.config.trunk
+            self.validation = (self.validator.fit_share if fit else self.validator)(
+                self.learner.result
+            )
             scores, state.validation_seconds = self.validation.scores, self.clock() - began
             record.update(val_loss=loss, ap=scores.ap, ap50=scores.ap50, ap75=scores.ap75)
         record["seconds"] = round(self.clock(), 1)
@@ -145,7 +148,10 @@ class Trainer:
             return 0
         began = self.state.stage_began
         # The last validation and the report have to fit in too.
-        available = self.deadline - began - 2 * self.state.validation_seconds - _SECONDS_TO_REPORT
+        passes = len(SHARES) if self.recipe.fit_share else 2
+        available = (
+            self.deadline - began - passes * self.state.validation_seconds - _SECONDS_TO_REPORT
+        )
         used = torch.tensor((self.clock() - began) / max(available, 1e-3) / ranks())
         add_across(used)
         return float(used)

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
-from frcnn.config import Precision, Recipe
+from frcnn.config import Precision, Recipe, override
 from frcnn.data.sample import Boxes, Sample
 from frcnn.detections import Detections
 from frcnn.inference.detector import Detector
@@ -24,6 +24,7 @@ from frcnn.training.learner import Learner
 from frcnn.training.seeds import seed_torch
 
 _LOSS_IMAGES = 32
+SHARES = 0.3, 0.5, 0.7, 0.85
 
 
 class Validation(NamedTuple):
@@ -54,6 +55,23 @@ class Validator:
 
         found, borrowed = detect(val), (self._borrowed, detect(self._borrowed))
         return Validation(score(val, found, classes, fitting_limit(val), borrowed=borrowed), found)
+
+    def fit_share(self, model: RCNN) -> Validation:
+        """Give the trunk's branch the share that scores best, and return those results.
+
+        The trunk is the better branch on photos, and the CNN may be on other kinds of image. AP
+        rises towards one peak, so the search walks down from the highest share while it does.
+        """
+        best, best_config = None, model.config
+        for share in reversed(SHARES):
+            model.config = override(model.config, {"trunk": {"share": share}})
+            tried = self(model)
+            if best and tried.scores.ap < best.scores.ap:
+                break
+            best, best_config = tried, model.config
+        assert best is not None
+        model.config = best_config
+        return best
 
     @torch.no_grad()
     def loss(self, learner: Learner) -> float:
