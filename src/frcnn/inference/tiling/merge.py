@@ -9,7 +9,7 @@ import numpy as np
 
 from frcnn.inference.engines.protocol import Output
 from frcnn.jit import jit
-from frcnn.metrics.overlap import overlaps
+from frcnn.metrics.coco import overlaps
 
 _SAME_IOU = 0.5
 
