@@ -130,7 +130,7 @@ class Request:
         model = settings.model
         _refuse_contradictions(settings, sources, start.config if start else None)
 
-        if model.trunk and not (start and start.config.trunk):
+        if model.trunk and not given.has_trunk(model):
             statistics = published_statistics(model.trunk.name)
             settings = self._apply(settings, model={"trunk": statistics})
         if start:
@@ -151,11 +151,12 @@ class Request:
     def _from_coco(self, settings: Preset, given: Start) -> tuple[Preset, Start]:
         start = Start(replace(self.sources, init=_COCO_DETECTOR))
         try:
-            assert start.detector is not None
+            coco = start.detector
         except ModelError as error:
             console.print(f"Starting from ImageNet's weights instead of COCO's. {error}")
             return settings, given
-        learnt = start.detector.config
+        assert coco is not None
+        learnt = coco.config
         geometry: dict[str, Any] = {
             "backbone": {"norm_eps": learnt.backbone.norm_eps},
             "head": {"pooling": learnt.head.pooling},

@@ -45,10 +45,14 @@ class Start:
             self._weights[backbone] = given
         return self._weights[backbone]
 
+    def has_trunk(self, config: Config) -> bool:
+        """Whether the detector brings the trunk that `config` names."""
+        given = self.detector.config.trunk if self.detector else None
+        return bool(given and config.trunk and given.name == config.trunk.name)
+
     def trunk_weights(self, config: Config) -> Weights | None:
         """Those of the model's trunk, unless it has none or takes them from the detector."""
-        given = self.detector and self.detector.config.trunk
-        if config.trunk is None or (given and given.name == config.trunk.name):
+        if config.trunk is None or self.has_trunk(config):
             return None
         return self.weights(config.trunk_branch().backbone, self._file(config, trunk=True))
 
