@@ -17,12 +17,9 @@ axes = figure.subplots()
 bars = axes.barh(
     [row[0] for row in rows], [float(row[3]) - 1 for row in rows], 0.6, 1, color="#7fb2e0"
 )
-axes.bar_label(bars, [f"{row[3]}×" for row in rows], padding=30)
-targets = [(float(row[4]), row[0]) for row in rows if row[4]]
-axes.plot(*zip(*targets, strict=True), "k|", markersize=14, label="target")
+axes.bar_label(bars, [f"{row[3]}×" for row in rows], padding=4)
 axes.set(xscale="log", xlim=(1, 600), xlabel="speed-up over torchvision on two CPU cores")
 axes.set_xticks([1, 2, 5, 10, 20, 50, 100, 200], [f"{n}×" for n in (1, 2, 5, 10, 20, 50, 100, 200)])
 axes.invert_yaxis()
 axes.spines[["top", "right"]].set_visible(False)
-axes.legend(frameon=False, loc="upper right")
 figure.savefig(DOCS / "speed.png")
