@@ -197,3 +197,11 @@ def test_the_share_with_the_best_ap_is_kept(peak, monkeypatch):
     model, data = small_model("base"), TrainingData(("a", "b"), [sample([])], [sample([])])
     assert Validator(data, Recipe(), torch.device("cpu")).fit_share(model).scores.ap == 0
     assert model.config.trunk.share == peak
+
+
+def test_it_trains_from_its_cache_and_teaches_in_bfloat16(options, tmp_path):
+    few = write_shapes(tmp_path / "data", 1, 1)
+    half = {"precision": "bfloat16", "epochs": 1, "image_size": 64}
+    large = frcnn.train(few, out=tmp_path / "large", **options | half)
+    small = frcnn.train(few, out=tmp_path / "small", teacher=large, **TINY | half)
+    assert 0 < small.history[0].losses["hint"] < 1 and 0 < large.history[0].val_loss < 50

@@ -1,7 +1,7 @@
 """Training batches. Each depends only on the seed and its place in the run."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -54,7 +54,7 @@ class Batches:
         )
         return [batches[turn] for turn in turns[:, self.rank]]
 
-    def epoch(self, epoch: int, start: int = 0) -> Iterator[tuple[list[int], Batch]]:
+    def epoch(self, epoch: int, start: int = 0) -> Generator[tuple[list[int], Batch], None, None]:
         """The batches from number `start` on, each with the indices of its samples."""
         plan = self.plan(epoch)[start:]
         return map_ahead(lambda indices: (indices, self.build(indices, epoch)), plan, self.workers)

@@ -138,7 +138,12 @@ def train(
         scores, found = best.validation or trainer.validate_best()
         if rank() == 0:
             write_evaluation_report(
-                *(folder / "report.html", dataset.name, scores, parts.val, found, state.history),
+                folder / "report.html",
+                dataset.name,
+                scores,
+                parts.val,
+                found,
+                state.history,
                 command=command,
                 settings=to_toml(origin.preset, origin.settings),
             )

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
@@ -102,25 +102,26 @@ class Trainer:
 
     def _train_epoch(self) -> None:
         state, recipe, count, waiting = self.state, self.recipe, len(self.batches), 0
-        epoch, title = (
-            self.batches.epoch(state.epoch, state.batch),
-            self.epoch_name(state.epoch + 1),
+        title, steps = (
+            f"Epoch {self.epoch_name(state.epoch + 1)}",
+            count * (recipe.epochs or math.inf),
         )
-        for indices, batch in track(epoch, f"Epoch {title}", count - state.batch):
-            seed_torch(self.device, recipe.seed, state.stage, state.epoch, state.batch, rank())
-            losses = self.learner.learn(batch)
-            steps_done = (state.epoch * count + state.batch) / (count * (recipe.epochs or math.inf))
-            state.batch, waiting = state.batch + 1, waiting + 1
-            if waiting < recipe.accumulate and state.batch < count:
-                continue
-            time_used = self._time_used()
-            norm = self.learner.update(max(steps_done, time_used), waiting, state.updates)
-            state.updates, waiting = state.updates + 1, 0
-            self.losses.add([self.data.learnt[i] for i in indices], losses, norm)
-            self.emit("after_step")
-            if time_used >= 1:
-                state.stage_done = True
-                return
+        with closing(self.batches.epoch(state.epoch, state.batch)) as epoch:
+            for indices, batch in track(epoch, title, count - state.batch):
+                seed_torch(self.device, recipe.seed, state.stage, state.epoch, state.batch, rank())
+                losses = self.learner.learn(batch)
+                steps_done = (state.epoch * count + state.batch) / steps
+                state.batch, waiting = state.batch + 1, waiting + 1
+                if waiting < recipe.accumulate and state.batch < count:
+                    continue
+                time_used = self._time_used()
+                norm = self.learner.update(max(steps_done, time_used), waiting, state.updates)
+                state.updates, waiting = state.updates + 1, 0
+                self.losses.add([self.data.learnt[i] for i in indices], losses, norm)
+                self.emit("after_step")
+                if time_used >= 1:
+                    state.stage_done = True
+                    return
 
     def _close_epoch(self) -> EpochRecord:
         state, losses = self.state, self.losses.means()
@@ -133,9 +134,8 @@ class Trainer:
         if is_due and self.learner.stage is self.stages[-1]:
             began, loss = self.clock(), self.validator.loss(self.learner)
             fit = state.stage_done and self.recipe.fit_share and self.config.trunk
-            self.validation = (self.validator.fit_share if fit else self.validator)(
-                self.learner.result
-            )
+            validate = self.validator.fit_share if fit else self.validator
+            self.validation = validate(self.learner.result)
             scores, state.validation_seconds = self.validation.scores, self.clock() - began
             record.update(val_loss=loss, ap=scores.ap, ap50=scores.ap50, ap75=scores.ap75)
         record["seconds"] = round(self.clock(), 1)
@@ -160,12 +160,17 @@ class Trainer:
         state, stage, recipe = self.state, self.stages[number], self.recipe
         if not stage.head and recipe.optimiser == "sgd":  # the paper's RPN steps take half as many
             recipe = replace(recipe, batch_size=max(recipe.batch_size // 2, 1))
-        # A GPU wants few shapes; a CPU, no loader threads in its way.
-        multiple, workers = 64 if self.device.type == "cuda" else 32, int(self.device.type == "cpu")
-        proposals = self._proposals(stage, self.stages[number - 1])
         self.batches = Batches(
-            *(self.data.learnt, proposals, self.config, recipe, self.data.unasked_width),
-            *(self.data.hints, multiple, rank(), ranks(), workers),
+            self.data.learnt,
+            self._proposals(stage, self.stages[number - 1]),
+            self.config,
+            recipe,
+            classes=self.data.unasked_width,
+            hints=self.data.hints,
+            canvas_multiple=64 if self.device.type == "cuda" else 32,  # a GPU wants few shapes
+            rank=rank(),
+            ranks=ranks(),
+            workers=int(self.device.type == "cpu"),  # and a CPU no loader threads in its way
         )
         if checkpoint:
             model = checkpoint.model
