@@ -17,7 +17,7 @@ from timing import data_folder
 import frcnn
 
 # The dataset, how many of its training images, the options, and the AP to aim for.
-# Without options, the bundled model is scored; a teacher is the run of the row with that name.
+# A name in place of options scores that bundled model. A teacher is the run of the row with that name.
 ROWS = {
     "cpu": {
         "voc-starter": ("voc2007", None, "starter", 0.41),
@@ -57,8 +57,7 @@ def measure(row, rows, device, folder):
             measure(teacher, rows, device, folder)
         others = dataset.splits["train"][0].path.parent
         options = options | {"teacher": folder / teacher, "unlabelled": others}
-    data = first_images(dataset, count) if count else dataset
-    return frcnn.train(data, out=folder / row, device=device, **options).scores
+    return frcnn.train(first_images(dataset, count), out=folder / row, device=device, **options).scores
 
 
 if __name__ == "__main__":
@@ -69,4 +68,4 @@ if __name__ == "__main__":
                 began = time.perf_counter()
                 scores = measure(row, ROWS[kind], "cuda" if kind == "gpu" else "cpu", Path(runs))
             cells = f"{time.perf_counter() - began:.0f} s", f"{scores.ap:.3f}", f"{scores.ap50:.3f}"
-            print("", row, *cells, ROWS[kind][row][3] or "", "", sep=" | ", flush=True)
+            print(f"| {row} | {' | '.join(cells)} | {ROWS[kind][row][3] or ''} |", flush=True)

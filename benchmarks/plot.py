@@ -1,4 +1,4 @@
-"""Draw docs/speed.png from the first table in docs/performance.md.
+"""Draw docs/speed.png from its table in docs/performance.md.
 
 python benchmarks/plot.py
 """
@@ -10,7 +10,8 @@ from matplotlib.figure import Figure
 
 DOCS = Path(__file__).parents[1] / "docs"
 
-table = re.search(r"(^\|.*\n)+", (DOCS / "performance.md").read_text("utf-8"), re.MULTILINE)[0]
+page = (DOCS / "performance.md").read_text("utf-8").partition("## Beside torchvision")[2]
+table = re.search(r"(^\|.*\n)+", page, re.MULTILINE)[0]
 rows = [[cell.strip(" ×") for cell in line.split("|")[1:]] for line in table.splitlines()[2:]]
 figure = Figure((8, 3.4), 110, layout="constrained")
 axes = figure.subplots()
