@@ -57,7 +57,9 @@ def measure(row, rows, device, folder):
             measure(teacher, rows, device, folder)
         others = dataset.splits["train"][0].path.parent
         options = options | {"teacher": folder / teacher, "unlabelled": others}
-    return frcnn.train(first_images(dataset, count), out=folder / row, device=device, **options).scores
+    return frcnn.train(
+        first_images(dataset, count), out=folder / row, device=device, **options
+    ).scores
 
 
 if __name__ == "__main__":
