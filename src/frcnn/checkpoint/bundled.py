@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-import torch
 from torch import Tensor
 
 from frcnn.checkpoint.description import BASE, STARTER, Description
@@ -18,9 +17,8 @@ def trunk_branch_weights() -> tuple[Description, dict[str, Tensor]]:
 
 def load_base() -> RCNN:
     description, weights = trunk_branch_weights()
-    with torch.random.fork_rng(devices=[]):
-        trunk = published_weights(description.config.trunk_branch().backbone)
-        model = RCNN(description.config, description.classes, trunk_weights=trunk)
+    trunk = published_weights(description.config.trunk_branch().backbone)
+    model = RCNN(description.config, description.classes, trunk_weights=trunk)
     model.load_state_dict(model.state_dict() | read_model(STARTER)[1] | weights)
     return model.eval()
 

@@ -16,7 +16,7 @@ from frcnn.errors import DataError
 from frcnn.progress import console
 
 VAL_SHARE = 0.2
-VERSION = 2
+SPLIT_RULE = 2
 """Version 1 of the rule knew no scenes. The runs that it split resume on it."""
 _FAIR_SHARES = 0.1, 0.35
 _SEED = b"frcnn"
@@ -25,7 +25,7 @@ Sides = tuple[list[Sample], list[Sample]]
 
 
 def hold_out(
-    samples: Sequence[Sample], held_out: HeldOut | None = None, version: int = VERSION
+    samples: Sequence[Sample], held_out: HeldOut | None = None, version: int = SPLIT_RULE
 ) -> Sides:
     """Split into train and val by a hash of each scene, so that adding images moves few or none.
 
@@ -91,7 +91,9 @@ def _choose(sizes: Counter[str], barred: set[str], *, balance: bool) -> set[str]
     return chosen or {min(order, key=sizes.__getitem__)}
 
 
-def own_sides(dataset: Dataset, held_out: HeldOut | None = None, version: int = VERSION) -> Sides:
+def own_sides(
+    dataset: Dataset, held_out: HeldOut | None = None, version: int = SPLIT_RULE
+) -> Sides:
     """Each part's train and val splits, or its hold-out where it has no val split."""
     train: list[Sample] = []
     val: list[Sample] = []
@@ -106,7 +108,7 @@ def own_sides(dataset: Dataset, held_out: HeldOut | None = None, version: int = 
 
 
 def train_and_val(
-    dataset: Dataset, held_out: HeldOut | None = None, *, version: int = VERSION
+    dataset: Dataset, held_out: HeldOut | None = None, *, version: int = SPLIT_RULE
 ) -> Sides:
     """The training images, without any that are also in val or test, and the validation images.
 
@@ -146,7 +148,7 @@ def scoring_split(
     split: str | None,
     held_out: HeldOut | None = None,
     *,
-    version: int = VERSION,
+    version: int = SPLIT_RULE,
 ) -> tuple[str, list[Sample]]:
     """The named split. By default val, or what training holds out, or all of a single file.
 

@@ -10,7 +10,7 @@ from frcnn.data.dataset import Dataset, PathLike
 from frcnn.data.results import read_results
 from frcnn.data.sample import Sample
 from frcnn.data.sources import Data, open_data
-from frcnn.data.splits import VERSION, count_trained_on, scoring_split
+from frcnn.data.splits import SPLIT_RULE, count_trained_on, scoring_split
 from frcnn.data.union import select
 from frcnn.detections import Detections
 from frcnn.errors import DataError, SettingsError
@@ -113,7 +113,7 @@ def choose_samples(
     held_out = detector.engine.held_out
     # A model of these classes that has no record is from before runs kept one.
     is_old = held_out is None and detector.classes == dataset.classes
-    name, samples = scoring_split(dataset, split, held_out, version=1 if is_old else VERSION)
+    name, samples = scoring_split(dataset, split, held_out, version=1 if is_old else SPLIT_RULE)
     if name != "train" and (seen := count_trained_on(samples, held_out)):
         console.print(f"The model trained on {seen:,} of these {len(samples):,} images.")
     return name, samples

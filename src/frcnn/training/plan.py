@@ -12,6 +12,7 @@ from msgspec.structs import asdict, replace
 from frcnn.accelerate.distributed import ranks
 from frcnn.config import Config, Preset, differences, override
 from frcnn.data.sample import Sample
+from frcnn.data.splits import SPLIT_RULE
 from frcnn.data.tiles import tile_samples
 from frcnn.errors import ModelError, SettingsError
 from frcnn.inference.proposals import SELECTIVE_SEARCH
@@ -29,7 +30,7 @@ from frcnn.training.defaults import (
     has_time_for_trunk,
 )
 from frcnn.training.mirrors import mirrored_classes
-from frcnn.training.run import SPLIT_RULE, Origin, Sources, State
+from frcnn.training.run import Origin, Sources, State
 from frcnn.training.settings_file import Changes
 from frcnn.training.start import Start
 

@@ -18,7 +18,6 @@ from frcnn.models.rcnn import RCNN
 from frcnn.training.settings_file import to_toml
 
 RUN_VERSION = 1
-SPLIT_RULE = 2
 
 
 class Sources(Settings, frozen=True):

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from torch import Tensor
 
 from frcnn.data.classes import join_classes
+from frcnn.data.image_cache import ImageCache
 from frcnn.data.images import examine
 from frcnn.data.sample import Sample
 from frcnn.data.tree import is_image, walk
@@ -35,9 +36,11 @@ def unlabelled_images(folder: Path, known: Sequence[Sample]) -> list[Sample]:
     if not folder.is_dir():
         raise DataError(f"{folder} is not a folder. --unlabelled names a folder of images.")
 
+    cache = ImageCache(folder)
+
     def attempt(path: Path) -> Sample | ImageError:
         try:
-            facts = examine(path)
+            facts = cache.facts(path, examine)
         except ImageError as error:
             return error
         none = np.zeros((0, 4), np.float32), np.zeros(0, np.int64), np.zeros(0, bool)
@@ -50,6 +53,7 @@ def unlabelled_images(folder: Path, known: Sequence[Sample]) -> list[Sample]:
         elif result.digest not in seen:
             seen.add(result.digest)
             samples.append(result)
+    cache.save(paths)
     if not samples:
         raise DataError(f"{folder} holds no images beyond the dataset's. Leave out --unlabelled.")
     return samples

@@ -16,7 +16,7 @@ from frcnn.config import HeldOut
 from frcnn.data.classes import Selection
 from frcnn.data.dataset import Dataset, PathLike
 from frcnn.data.sources import Data, open_data, source_paths
-from frcnn.data.splits import record_split, train_and_val
+from frcnn.data.splits import SPLIT_RULE, record_split, train_and_val
 from frcnn.data.tiles import with_tiles
 from frcnn.errors import DataError, FrcnnError, SettingsError
 from frcnn.fallback import is_out_of_memory
@@ -30,7 +30,7 @@ from frcnn.training.callbacks.logs import JsonLog, Progress, TensorBoard
 from frcnn.training.data import TrainingData
 from frcnn.training.folder import claim_folder
 from frcnn.training.plan import Request, require_same_data
-from frcnn.training.run import SPLIT_RULE, EpochRecord, Run, Sources, State, read_checkpoint
+from frcnn.training.run import EpochRecord, Run, Sources, State, read_checkpoint
 from frcnn.training.seeds import own_randomness
 from frcnn.training.settings_file import Changes, read_changes, to_toml
 from frcnn.training.start import Start
