@@ -14,6 +14,7 @@ from frcnn.config import BackboneConfig, BoxLoss
 from frcnn.errors import ModelError
 from frcnn.models import losses
 from frcnn.models.backbone import build_backbone
+from frcnn.models.mobilenet import MOBILENET, MobileNet
 from frcnn.models.paper_networks import PAPER_NETWORKS, ChannelResponseNorm, SpatialResponseNorm
 from frcnn.models.rewire import rewire
 from frcnn.models.svd import compress, factorise
@@ -221,3 +222,19 @@ def test_a_class_that_an_image_leaves_unasked_is_not_taught_as_background():
         for unasked in (None, torch.tensor([[False, True]]))
     ]
     assert terms == pytest.approx([(30 + 60) / 2, 60 / 2])
+
+
+@pytest.mark.parametrize("levels", [1, 3, 5])
+def test_our_mobilenet_is_timm_s(levels):
+    torch.manual_seed(0)
+    theirs = timm.create_model(MOBILENET, features_only=True).eval()
+    ours, images = MobileNet(levels).eval(), torch.randn(2, 3, 64, 96)
+    ours.load_state_dict(theirs.state_dict())
+    for own, expected in zip(ours(images), theirs(images)[-levels:], strict=True):
+        assert torch.equal(own, expected) and own.any()
+
+
+def test_the_starter_detects_without_the_slowest_imports(python):
+    code = "import sys, numpy, frcnn; frcnn.load(device='cpu')(numpy.zeros((64, 64, 3), 'uint8'))"
+    loaded = python("-c", f"{code}; print(*sys.modules)").split()
+    assert "torch" in loaded and not {"timm", "torchvision", "torch._dynamo"} & {*loaded}

@@ -3,19 +3,17 @@
 from typing import Any
 
 import torch
-from timm.layers import GELU, Mlp
-from timm.models._efficientnet_blocks import SqueezeExcite
-from timm.models.resnet import Bottleneck
-from timm.models.vision_transformer import Attention
 from torch import Tensor, nn
-from torchvision.ops import SqueezeExcitation
 
 from frcnn.accelerate.folding import folded
 from frcnn.models.conv import Conv
+from frcnn.models.mobilenet import Block, Excitation
 from frcnn.models.rcnn import RCNN
-from frcnn.ops.packed import PackedConv, PackedExcite, PackedLinear
+from frcnn.models.rewire import is_a
+from frcnn.ops.packed import NarrowLayer, PackedConv, PackedExcite, PackedLinear
 
 OUTPUT_LAYERS = "score", "offset", "salience", "classify"
+_BOTTLENECK = "timm.models.resnet", "Bottleneck"
 
 
 def packed(model: RCNN, dtype: torch.dtype) -> RCNN:
@@ -31,23 +29,27 @@ def _pack_children(parent: Any, path: tuple[str, ...], dtype: torch.dtype, has_a
     for name, module in list(parent.named_children()):
         if layers := _excitation_layers(module):
             module = PackedExcite(*layers, dtype)
+        elif _is_narrow_output(module, name, path, dtype):
+            module = NarrowLayer(module)
         elif isinstance(module, Conv):
             # Rounding errors would build up along a backbone's main path, or a deep head's.
-            is_aside = "pyramid" in path or "rpn" in path or type(parent) is Bottleneck
+            is_aside = "pyramid" in path or "rpn" in path or is_a(parent, *_BOTTLENECK)
             may_round = is_aside and not has_amx
             module = PackedConv(
                 module, module.weight, module.bias, module.activation, dtype, may_round=may_round
             )
         elif type(module) is nn.Linear and "heads" in path:
             module = PackedLinear(module, torch.float32 if name in OUTPUT_LAYERS else dtype)
-        elif type(module) is nn.Linear and type(parent) in (Attention, Mlp):
-            # Other blocks may read a layer's weight instead of calling it.
+        elif type(module) is nn.Linear and _calls_its_layers(parent):
             gelu = name == "fc1" and _is_exact_gelu(parent.act)
             module = PackedLinear(module, dtype, gelu=gelu)
             if gelu:
                 parent.act = nn.Identity()
         elif isinstance(module, nn.Conv2d | nn.Linear):
             module.to(dtype)
+        elif type(module) is nn.Identity and isinstance(parent, Block):
+            delattr(parent, name)
+            continue
         elif module is getattr(parent, name):
             _pack_children(module, (*path, name), dtype, has_amx)
             module = _PackedBottleneck(module) if _is_plain_bottleneck(module) else module
@@ -56,17 +58,29 @@ def _pack_children(parent: Any, path: tuple[str, ...], dtype: torch.dtype, has_a
         setattr(parent, name, module)
 
 
+def _is_narrow_output(layer: Any, name: str, path: tuple[str, ...], dtype: torch.dtype) -> bool:
+    in_float32 = "heads" in path or ("rpn" in path and dtype == torch.float32)
+    return in_float32 and name in OUTPUT_LAYERS and NarrowLayer.suits(layer)
+
+
+def _calls_its_layers(block: nn.Module) -> bool:
+    """Other blocks may read a layer's weight instead of calling it."""
+    is_attention = is_a(block, "timm.models.vision_transformer", "Attention")
+    return is_attention or is_a(block, "timm.layers", "Mlp")
+
+
 def _is_exact_gelu(activation: nn.Module) -> bool:
-    return (
-        type(activation) in (nn.GELU, GELU) and getattr(activation, "approximate", "none") == "none"
-    )
+    is_gelu = type(activation) is nn.GELU or is_a(activation, "timm.layers", "GELU")
+    return is_gelu and getattr(activation, "approximate", "none") == "none"
 
 
 def _excitation_layers(block: Any) -> tuple[nn.Conv2d, nn.Conv2d] | None:
     """The two layers of MobileNet's kind of squeeze-and-excitation, if `block` is one."""
-    if type(block) is SqueezeExcite:
+    if type(block) is Excitation or is_a(
+        block, "timm.models._efficientnet_blocks", "SqueezeExcite"
+    ):
         first, second, gate = block.conv_reduce, block.conv_expand, block.gate
-    elif type(block) is SqueezeExcitation:
+    elif is_a(block, "torchvision.ops", "SqueezeExcitation"):
         first, second, gate = block.fc1, block.fc2, block.scale_activation
     else:
         return None
@@ -76,7 +90,7 @@ def _excitation_layers(block: Any) -> tuple[nn.Conv2d, nn.Conv2d] | None:
 
 def _is_plain_bottleneck(block: Any) -> bool:
     """Whether nothing is left of a ResNet block but its convolutions and its last ReLU."""
-    if type(block) is not Bottleneck or type(block.act3) is not nn.ReLU or block._forward_hooks:
+    if not is_a(block, *_BOTTLENECK) or type(block.act3) is not nn.ReLU or block._forward_hooks:
         return False
     left = {name for name, part in block.named_children() if type(part) is not nn.Identity}
     is_packed = isinstance(block.conv3, PackedConv)

@@ -1,16 +1,18 @@
-"""Backbones: an image in, a list of feature maps out, finest first."""
+"""Backbones: an image in, a list of feature maps out, finest first.
+
+timm and torchvision take seconds to import, so they wait for a network that needs them.
+"""
 
 import math
 from collections.abc import Mapping
 from typing import Any, Self
 
-import timm
 import torch
 from torch import Tensor, nn
-from torchvision.models import mobilenet_v3_large
 
 from frcnn.config import BackboneConfig
 from frcnn.errors import ModelError
+from frcnn.models.mobilenet import MOBILENET, MobileNet
 from frcnn.models.paper_networks import PAPER_NETWORKS
 from frcnn.models.rewire import PROBE_SIDE, rewire, trace
 
@@ -22,6 +24,8 @@ class _TorchvisionMobileNet(nn.Module):
     """torchvision's detector taps its MobileNet in mid-stage, where timm offers no output."""
 
     def __init__(self) -> None:
+        from torchvision.models import mobilenet_v3_large
+
         super().__init__()
         layers = mobilenet_v3_large().features
         self.early, self.late = layers[:14], layers[14:]
@@ -33,6 +37,10 @@ class _TorchvisionMobileNet(nn.Module):
 
 def is_transformer(name: str) -> bool:
     """Whether `name` is a timm model that keeps one grid of patches from start to end."""
+    if name == MOBILENET or name in PAPER_NETWORKS:
+        return False
+    import timm
+
     return timm.models.is_model_in_modules(name, ["vision_transformer", "deit", "eva"])
 
 
@@ -42,6 +50,10 @@ def stock_network(config: BackboneConfig, **source: Any) -> nn.Module:
         return PAPER_NETWORKS[config.name]()
     if config.name == TORCHVISION_MOBILENET:
         return _TorchvisionMobileNet()
+    if config.name == MOBILENET and not source:
+        return MobileNet(config.levels)
+    import timm
+
     if not timm.is_model(config.name):
         raise ModelError(f"timm has no backbone {config.name!r}. timm.list_models() lists them.")
     if not is_transformer(config.name):

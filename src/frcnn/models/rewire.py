@@ -3,17 +3,22 @@
 Who feeds whom is read from the autograd graph of one small pass, so no naming scheme is assumed.
 """
 
+import sys
 from collections import Counter
 from typing import Any, NamedTuple
 
 import torch
-from timm.layers import BatchNormAct2d
 from torch import Tensor, nn
 
 from frcnn.models.conv import Conv, FrozenNorm
 
 PROBE_SIDE = 128
 _ACTIVATIONS = {nn.ReLU: "relu", nn.Hardswish: "hardswish"}
+
+
+def is_a(module: nn.Module, library: str, name: str) -> bool:
+    """Whether its type is that class of that library, which is not imported just to find out."""
+    return type(module) is getattr(sys.modules.get(library), name, None)
 
 
 class Call(NamedTuple):
@@ -68,7 +73,10 @@ def rewire(network: nn.Module) -> list[Tensor]:
         call.source: call
         for call in movable
         if readers[call.source] == 1
-        and type(call.module) in (nn.BatchNorm2d, BatchNormAct2d, *_ACTIVATIONS)
+        and (
+            type(call.module) in (nn.BatchNorm2d, *_ACTIVATIONS)
+            or is_a(call.module, "timm.layers", "BatchNormAct2d")
+        )
     }
     for call in movable:
         if type(call.module) is not nn.Conv2d or call.module.padding_mode != "zeros":

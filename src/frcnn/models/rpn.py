@@ -79,7 +79,7 @@ class RegionProposer(nn.Module):
         """The proposal layer: top-N, decode, clip, size filter, NMS, top-N."""
         config, (before, after) = self.config, top
         floor = 0.0 if self.training else config.min_score
-        boxes, scores = [], []
+        each = []
         for level, level_map in enumerate(features.maps):
             logits, offsets = self.predict(level_map)
             if config.filter_first:
@@ -88,10 +88,9 @@ class RegionProposer(nn.Module):
             # Padding first gives every level, however small, a list of the same length.
             logits, index = F.pad(logits, (0, before), value=-math.inf).topk(before)
             index = index.clamp(max=offsets.shape[1] - 1)
-            moved = decode(take(offsets, index).float(), self.anchors(features, level, index))
-            boxes.append(clip(moved, sizes))
-            scores.append(logits)
-        candidates, logits = torch.stack(boxes, 1), torch.stack(scores, 1)
+            each.append((logits, take(offsets, index), self.anchors(features, level, index)))
+        logits, offsets, anchors = (torch.stack(levels, 1) for levels in zip(*each, strict=True))
+        candidates = clip(decode(offsets.float(), anchors).flatten(1, 2), sizes).view_as(anchors)
         objectness = logits.sigmoid().where(logits > -math.inf, -math.inf)
         usable = (shortest_side(candidates) >= config.min_side) & (objectness >= floor)
         return suppress(candidates, objectness.where(usable, -math.inf), config.nms_iou, after)

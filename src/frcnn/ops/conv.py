@@ -35,6 +35,10 @@ def _is_centred(layer: nn.Conv2d) -> bool:
     return geometry == ((size, size), (size // 2, size // 2), (stride, stride), (1, 1))
 
 
+def _is_pointwise(layer: nn.Conv2d) -> bool:
+    return _is_centred(layer) and layer.kernel_size[0] == layer.stride[0] == layer.groups == 1
+
+
 def convolve(
     x: Tensor, layer: nn.Conv2d, weight: Tensor, bias: Tensor | None, activation: str = "none"
 ) -> Tensor:
@@ -54,10 +58,19 @@ def _plain(
     x: Tensor, layer: nn.Conv2d, weight: Tensor, bias: Tensor | None, activation: str
 ) -> Tensor:
     depthwise = layer.groups == layer.in_channels == layer.out_channels
+    learns_on_cpu = is_eager_cpu(x) and weight.requires_grad and torch.is_grad_enabled()
     if depthwise and x.requires_grad and is_eager_cpu(x) and _is_centred(layer):
         out = _Depthwise.apply(x, weight, bias, layer.stride[0])
+    elif learns_on_cpu and _is_pointwise(layer):
+        # A matrix product's gradients take little over half the time of oneDNN's convolution's.
+        rows = F.linear(x.permute(0, 2, 3, 1).flatten(0, 2), weight.flatten(1), bias)
+        return _activate(rows, activation).view(len(x), *x.shape[2:], -1).permute(0, 3, 1, 2)
     else:
         out = F.conv2d(x, weight, bias, layer.stride, layer.padding, layer.dilation, layer.groups)
+    return _activate(out, activation)
+
+
+def _activate(out: Tensor, activation: str) -> Tensor:
     if activation == "relu":
         return F.relu(out, inplace=True)
     return F.hardswish(out) if activation == "hardswish" else out

@@ -5,13 +5,14 @@ from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
 from types import ModuleType
-from typing import TypeVar
+from typing import ParamSpec, TypeVar
 
 import torch
 from torch import Tensor
 
 from frcnn.fallback import Accelerator
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 TRITON = Accelerator("Triton", "NMS and pooling run on the CPU")
@@ -38,6 +39,14 @@ def with_kernels(device: torch.device, call: Callable[[ModuleType], T]) -> T:
     return TRITON.attempt(
         lambda: call(import_module("frcnn.kernels.gpu")), lambda: call(cpu_kernels())
     )
+
+
+def operator(function: Callable[P, T]) -> Callable[P, T]:
+    """`function` as `torch.ops.frcnn` has it. `custom_op` would import torch's whole compiler."""
+    name = function.__name__
+    torch.library.define(f"frcnn::{name}", torch.library.infer_schema(function, mutates_args=()))
+    torch.library.impl(f"frcnn::{name}", "default", function)
+    return getattr(torch.ops.frcnn, name).default
 
 
 def is_eager_cpu(tensor: Tensor) -> bool:

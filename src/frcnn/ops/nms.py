@@ -8,11 +8,11 @@ from torch import Tensor
 
 from frcnn.config import HeadConfig
 from frcnn.ops.boxes import iou, take
-from frcnn.ops.dispatch import is_eager_cpu, with_kernels
+from frcnn.ops.dispatch import is_eager_cpu, operator, with_kernels
 from frcnn.padded import PaddedBoxes
 
 
-@torch.library.custom_op("frcnn::nms", mutates_args=())
+@operator
 def nms(boxes: Tensor, scores: Tensor, threshold: float, limit: int) -> Tensor:
     """Indices [L, limit] of the survivors among `boxes` [L, N, 4], best first, then -1.
 
@@ -21,7 +21,7 @@ def nms(boxes: Tensor, scores: Tensor, threshold: float, limit: int) -> Tensor:
     return with_kernels(boxes.device, lambda kernels: kernels.nms(boxes, scores, threshold, limit))
 
 
-@nms.register_fake
+@torch.library.register_fake("frcnn::nms")
 def _(boxes: Tensor, scores: Tensor, threshold: float, limit: int) -> Tensor:
     return boxes.new_empty((boxes.shape[0], limit), dtype=torch.int64)
 

@@ -15,6 +15,7 @@ ONEDNN = Accelerator("Packing weights for oneDNN", "torch's plain layers run")
 _WINOGRAD_MIN_CHANNELS = {torch.float32: 64, torch.bfloat16: 256}
 _WINOGRAD_MIN_CELLS = 400
 _LONGEST_SUM = 2048
+_NARROW = 32  # outputs
 
 
 def can_pack(dtype: torch.dtype) -> bool:
@@ -78,6 +79,26 @@ class _Products:
     def __call__(self, rows: Tensor) -> Tensor:
         out = self._kernel(rows[None, :, None].permute(0, 3, 1, 2))
         return out.permute(0, 2, 3, 1).reshape(len(rows), -1)
+
+
+class NarrowLayer(nn.Module):
+    """A float32 output layer, linear or 1×1, so small that setting up oneDNN would take longer."""
+
+    def __init__(self, layer: nn.Linear | nn.Conv2d) -> None:
+        super().__init__()
+        self._weight, self._bias = layer.weight.flatten(1).T, layer.get_parameter("bias")
+        self._is_map = isinstance(layer, nn.Conv2d)
+
+    @staticmethod
+    def suits(layer: nn.Linear | nn.Conv2d) -> bool:
+        return len(layer.weight) <= _NARROW
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x.permute(0, 2, 3, 1) if self._is_map else x
+        out = self._bias.new_empty((*x.shape[:-1], len(self._bias)))
+        # With `out`, autocast leaves the product alone.
+        torch.addmm(self._bias, x.flatten(0, -2).float(), self._weight, out=out.flatten(0, -2))
+        return out.permute(0, 3, 1, 2) if self._is_map else out
 
 
 class PackedConv(nn.Module):

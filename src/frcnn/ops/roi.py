@@ -12,10 +12,10 @@ from torch import Tensor
 
 from frcnn.config import HeadConfig
 from frcnn.ops.boxes import area
-from frcnn.ops.dispatch import with_kernels
+from frcnn.ops.dispatch import operator, with_kernels
 
 
-@torch.library.custom_op("frcnn::pool", mutates_args=())
+@operator
 def pool(
     maps: list[Tensor], boxes: Tensor, levels: Tensor, rows: int, columns: int, samples: int
 ) -> Tensor:
@@ -29,8 +29,8 @@ def pool(
     )
 
 
-@torch.library.custom_op("frcnn::unpool", mutates_args=())
-def _unpool(
+@operator
+def unpool(
     maps: list[Tensor], boxes: Tensor, levels: Tensor, upstream: Tensor, samples: int
 ) -> list[Tensor]:
     return with_kernels(
@@ -38,14 +38,14 @@ def _unpool(
     )
 
 
-@pool.register_fake
+@torch.library.register_fake("frcnn::pool")
 def _(
     maps: list[Tensor], boxes: Tensor, levels: Tensor, rows: int, columns: int, samples: int
 ) -> Tensor:
     return maps[0].new_empty((*levels.shape, rows, columns, maps[0].shape[3]))
 
 
-@_unpool.register_fake
+@torch.library.register_fake("frcnn::unpool")
 def _(
     maps: list[Tensor], boxes: Tensor, levels: Tensor, upstream: Tensor, samples: int
 ) -> list[Tensor]:
@@ -59,10 +59,10 @@ def _remember(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 
 def _backward(ctx: Any, upstream: Tensor) -> tuple[Any, ...]:
     boxes, levels, *maps = ctx.saved_tensors
-    return _unpool(maps, boxes, levels, upstream, ctx.samples), None, None, None, None, None
+    return unpool(maps, boxes, levels, upstream, ctx.samples), None, None, None, None, None
 
 
-pool.register_autograd(_backward, setup_context=_remember)
+torch.library.register_autograd("frcnn::pool", _backward, setup_context=_remember)
 
 
 def pool_regions(

@@ -124,8 +124,9 @@ class TorchEngine:
             images = torch.zeros(shape, dtype=torch.uint8, pin_memory=self._on_gpu)
         for canvas, (pixels, (width, height), _) in zip(images, inputs, strict=True):
             if settings.resize == "bilinear":
-                whole = torch.tensor(pixels).to(self.device)[None].permute(0, 3, 1, 2).float()
-                resized = F.interpolate(whole, (height, width), mode="bilinear")
+                whole = torch.tensor(pixels).to(self.device)[None].permute(0, 3, 1, 2)
+                planes = whole.to(torch.float32, memory_format=torch.contiguous_format)
+                resized = F.interpolate(planes, (height, width), mode="bilinear")
                 canvas[:height, :width] = resized[0].permute(1, 2, 0)
             else:
                 canvas.numpy()[:height, :width] = pixels
