@@ -1,18 +1,19 @@
 """What default training reaches on the val splits, and how long it takes with an empty cache.
 
-python benchmarks/accuracy.py cpu [ROW ...]
-python benchmarks/accuracy.py gpu [ROW ...]
+python benchmarks/accuracy.py cpu [ROW ...] [--out FOLDER]
+python benchmarks/accuracy.py gpu [ROW ...] [--out FOLDER]
+
+--out keeps the runs, and has them share one feature cache.
 """
 
+import argparse
 import os
-import sys
-import tempfile
 import time
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from timing import data_folder
+from timing import data_folder, workplace
 
 import frcnn
 
@@ -24,7 +25,7 @@ ROWS = {
         "voc-base": ("voc2007", None, "base", 0.52),
         "aquarium-50": ("aquarium", 50, {}, 0.25),
         "aquarium-50-nano": ("aquarium", 50, {"preset": "nano"}, None),
-        "aquarium-50-taught": ("aquarium", 50, {"teacher": "aquarium-50"}, 0.187),
+        "aquarium-50-taught": ("aquarium", 50, {"teacher": "aquarium-50"}, "nano's + 0.05"),
         "aquarium": ("aquarium", None, {}, 0.45),
         "aquarium-nano": ("aquarium", None, {"preset": "nano"}, None),
         "bccd-20": ("bccd", 20, {}, 0.58),
@@ -63,10 +64,14 @@ def measure(row, rows, device, folder):
 
 
 if __name__ == "__main__":
-    kind, *chosen = sys.argv[1:] or sys.exit(__doc__)
-    with tempfile.TemporaryDirectory() as runs:
+    parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("kind", choices=ROWS)
+    parser.add_argument("rows", nargs="*")
+    parser.add_argument("--out")
+    kind, chosen, out = vars(parser.parse_args()).values()
+    with workplace(out) as runs:
         for row in chosen or ROWS[kind]:
-            with tempfile.TemporaryDirectory() as os.environ["FRCNN_CACHE"]:
+            with workplace(out and f"{out}/cache") as os.environ["FRCNN_CACHE"]:
                 began = time.perf_counter()
                 scores = measure(row, ROWS[kind], "cuda" if kind == "gpu" else "cpu", Path(runs))
             cells = f"{time.perf_counter() - began:.0f} s", f"{scores.ap:.3f}", f"{scores.ap50:.3f}"

@@ -17,13 +17,14 @@ from frcnn.checkpoint.bundled import save_base
 from frcnn.checkpoint.description import LAST
 from frcnn.config import TrunkConfig, override
 from frcnn.models.rcnn import RCNN
+from frcnn.presets import PRESETS
 from frcnn.training.feature_cache import cache_frozen_maps
 
 RECIPE = {"epochs": 8, "batch_size": 4, "weight_decay": 0.2, "views": 1, "flip": False}
 
 [out] = map(Path, sys.argv[1:] or sys.exit(__doc__))
 voc, starter = frcnn.load_dataset(data_folder() / "voc2007"), frcnn.load().model
-config = replace(starter.config, trunk=TrunkConfig(share=0.85))
+config = replace(PRESETS["base"].model, trunk=TrunkConfig(share=0.85))
 if not (out / LAST).exists():
     branch = override(config.trunk_branch(), {"head": {"sampling": {"count": 96}}})
     settings = {"model": msgspec.to_builtins(branch), "recipe": RECIPE}

@@ -4,30 +4,33 @@ python benchmarks/labelling.py mistakes [DATASET ...]     (needs: pip install cl
 python benchmarks/labelling.py picking [DATASET ...]
 
 Both train the default model, unless --preset, --image-size or --epochs ask for a smaller one.
+--out FOLDER keeps the runs, and a later call takes them up.
 """
 
 import argparse
-import tempfile
 from itertools import zip_longest
 from pathlib import Path
 
 import numpy as np
 from msgspec.structs import replace
-from timing import data_folder
+from timing import data_folder, workplace
 
 import frcnn
 from frcnn.data.writer import write_dataset
 from frcnn.inference.predictions import detect_samples
 from frcnn.metrics.overlap import iou
+from frcnn.training.feature_cache import cache_frozen_maps
 
 FIRST = MORE = 30
 
 
 def train(folder, dataset, samples, **options):
     """The model of the last epoch, so that val chooses nothing, with its scores on val."""
-    splits = {"train": samples, "val": dataset.splits["val"]}
-    write_dataset(folder / "data", "coco", dataset.classes, splits)
-    return frcnn.train(folder / "data", out=folder / "run", validate_every=999, **options)
+    data, out = folder / "data", folder / "run"
+    if not data.exists():
+        splits = {"train": samples, "val": dataset.splits["val"]}
+        write_dataset(data, "coco", dataset.classes, splits)
+    return frcnn.train(data, out=out, resume=out.exists(), validate_every=999, **options)
 
 
 def plant(sample, classes, rng):
@@ -85,6 +88,8 @@ def mistakes(folder, dataset, **options):
     spoilt = [plant(sample, len(dataset.classes), rng) for sample in dataset.splits["train"]]
     samples, planted = [s for s, _ in spoilt], {s.path.name: boxes for s, boxes in spoilt}
     model = frcnn.load(run := train(folder, dataset, samples, **options))
+    if model.config.trunk and model.engine.device.type == "cpu":  # training has cached its maps
+        cache_frozen_maps([model.model], model.engine.precision)
     suspects = frcnn.check(folder / "data/annotations/instances_train.json", model=model).suspects
     ours = share_planted([(s.sample.path.name, s.box) for s in suspects], planted)
     found = detect_samples(model, samples, dataset.classes)
@@ -104,7 +109,8 @@ def picking(folder, dataset, **options):
         samples = np.random.default_rng(seed).permutation(dataset.splits["train"]).tolist()
         first, pool = samples[:FIRST], {sample.path: sample for sample in samples[FIRST:]}
         model = train(here / "first", dataset, first, **options)
-        drafts = frcnn.label(list(pool), model=model, to="coco", out=here / "drafts", pick=MORE)
+        with workplace(None) as out:
+            drafts = frcnn.label(list(pool), model=model, to="coco", out=out, pick=MORE)
         more = {"picked": [pool[path] for path in drafts.images], "random": samples[-MORE:]}
         results.append(
             [train(here / rule, dataset, first + more[rule], **options).scores.ap for rule in more]
@@ -124,9 +130,10 @@ if __name__ == "__main__":
     parser.add_argument("--preset")
     parser.add_argument("--image-size", type=int)
     parser.add_argument("--epochs", type=int)
+    parser.add_argument("--out")
     options = vars(parser.parse_args())
-    job, names = jobs[options.pop("job")]
+    (job, names), out = jobs[options.pop("job")], options.pop("out")
     for name in options.pop("datasets") or names:
-        with tempfile.TemporaryDirectory() as folder:
+        with workplace(out) as folder:
             dataset = frcnn.load_dataset(data_folder() / name)
-            print(f"{name}: {job(Path(folder), dataset, **options)}", flush=True)
+            print(f"{name}: {job(Path(folder, name), dataset, **options)}", flush=True)

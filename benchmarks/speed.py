@@ -129,10 +129,12 @@ def time(rows):
         race(name, job.peer(), job.ours())
 
 
-def memory(rows, device):
+def memory(rows, device, folder):
     print("| Work | Peer (MB) | frcnn (MB) |\n|---|--:|--:|")
     for name, job in rows.items():
-        peer, ours = (peak_megabytes(side, device) for side in (job.peer, job.ours))
+        is_alone = device == "cpu" and isinstance(job, Detect)
+        sides = job.peer, partial(job.alone, folder) if is_alone else job.ours
+        peer, ours = (peak_megabytes(side, device) for side in sides)
         print(f"| {name} | {peer:,.0f} | {ours:,.0f} |", flush=True)
 
 
@@ -170,7 +172,7 @@ if __name__ == "__main__":
         parts = {
             "parity": partial(parity, options.device),
             "time": partial(time, rows),
-            "memory": partial(memory, rows, options.device),
+            "memory": partial(memory, rows, options.device, folder),
             "crowding": crowding,
         }
         for part in options.parts:

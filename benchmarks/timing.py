@@ -9,14 +9,21 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import nullcontext
 from multiprocessing import get_context
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 
 def data_folder():
     if "FRCNN_DATA" not in os.environ:
         sys.exit("Set FRCNN_DATA to the folder that holds voc2007, bccd and aquarium.")
     return Path(os.environ["FRCNN_DATA"])
+
+
+def workplace(kept):
+    """The folder for a benchmark's runs: `kept`, or else one that is deleted afterwards."""
+    return nullcontext(kept) if kept else TemporaryDirectory()
 
 
 def seconds(work):

@@ -124,6 +124,16 @@ class Detect:
         images = [photo(*self.size)] * self.batch
         return lambda: detector(images if self.batch > 1 else images[0], MIN_SCORE)
 
+    def alone(self, folder):
+        """Our side in a process that imports only what frcnn needs, as a user's would."""
+        model, pixels = self.model or f"{folder}/alone.safetensors", f"{folder}/alone.npy"
+        if not self.model:
+            self.network.ours().save(model)
+        np.save(pixels, photo(*self.size))
+        setup = f"detector = frcnn.load({model!r}, precision={self.network.precision!r})"
+        image = f"import numpy; image = numpy.load({pixels!r})"
+        return Worker(f"{setup}; {image}", f"detector(image, {MIN_SCORE})")
+
 
 @dataclass
 class Step:
