@@ -87,6 +87,8 @@ class PyramidConfig(Settings, frozen=True):
     """A frozen batch norm after each of its layers."""
     layer_norm: bool = False
     """Normalise the backbone's maps first. ConvNeXt's are large enough to upset a deep head."""
+    mixers: tuple[Depth, ...] = ()
+    """How many ConvNeXt blocks follow each merge, from the coarsest level down."""
     extra_level: bool = True
     """Give the RPN one more level, subsampled from the coarsest."""
 
@@ -166,6 +168,8 @@ class HeadConfig(Settings, frozen=True):
     """A region is enlarged by this factor before it is pooled."""
     agnostic: bool = False
     """Find boxes and their quality for all classes at once, with one head for the whole cascade."""
+    gist: bool = True
+    """An agnostic head also reads a region's mean in the backbone's last map."""
     convs: Depth = 0
     """How many 3×3 layers come before the fully connected ones."""
     widths: tuple[Width, ...] = (1024, 1024)
@@ -252,7 +256,8 @@ class Config(Settings, frozen=True):
         """The trunk's branch as a model by itself. Its other settings are this model's."""
         trunk = self.trunk
         assert trunk is not None
-        head = replace(self.head, agnostic=True, cascade_ious=(self.head.sampling.positive_iou,))
+        twice = (self.head.sampling.positive_iou,)
+        head = replace(self.head, agnostic=True, gist=True, cascade_ious=twice)
         return replace(
             self,
             input=replace(self.input, mean=trunk.mean, std=trunk.std),

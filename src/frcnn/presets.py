@@ -26,7 +26,7 @@ _NANO = Preset(
     Config(
         input=InputConfig(short_side=384, long_side=640),
         backbone=BackboneConfig("mobilenetv3_large_100.ra_in1k", levels=3),
-        pyramid=PyramidConfig(channels=128, smooth=False, extra_level=False),
+        pyramid=PyramidConfig(channels=96, smooth=False, mixers=(2, 1), extra_level=False),
         rpn=RpnConfig(
             anchor_sizes=((20, 36), (60, 100), (170, 290)),
             channels=64,
@@ -37,9 +37,13 @@ _NANO = Preset(
         ),
         head=replace(
             _MODERN_HEAD,
-            grid=(5, 5),
+            grid=(6, 6),
             canonical_size=112,
-            widths=(512, 512),
+            context=1.3,
+            agnostic=True,
+            gist=False,
+            widths=(384, 384),
+            cascade_ious=(0.5,),
             sampling=Sampling(64, 0.4, 0.5, (0.0, 0.5)),
             box_loss=BoxLoss("giou", weight=5.0),
         ),

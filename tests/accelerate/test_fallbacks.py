@@ -43,7 +43,7 @@ def learner_for(network=None, precision="float32", **options):
 
 
 def detect(detector):
-    found = [detector(photo(160, 128), 0.3) for _ in range(3)][-1][:5]
+    found = [detector(photo(160, 128), 0.2) for _ in range(3)][-1][:5]
     assert len(found) == 5
     return found.scores
 
@@ -156,7 +156,9 @@ def test_the_loss_scale_halves_on_overflow_and_leaves_the_update_as_it_was(fused
     def update(scaled, *gradients):
         torch.manual_seed(0)
         layer = torch.nn.Linear(4, 1, bias=False)
-        own = optimiser.Optimiser(layer, override(PRESETS["fast-zf"].recipe, {}), scaled=scaled)
+        own = optimiser.Optimiser(
+            {"weight": layer.weight}, PRESETS["fast-zf"].recipe, scaled=scaled
+        )
         norms = []
         for value in gradients:
             own.gradients[0] += value * own.loss_scale

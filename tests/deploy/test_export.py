@@ -143,7 +143,7 @@ def test_bfloat16_reaches_only_openvinos_hidden_layers(as_xml, scene, monkeypatc
     for node in graph.get_ops():
         kinds.get(node.get_output_element_type(0), Counter())[node.get_type_name()] += 1
     narrow, exact = kinds.values()
-    assert (narrow["MatMul"], exact["MatMul"]) == (2, 2)  # fc6 and fc7; scores and offsets
+    assert (narrow["MatMul"], exact["MatMul"]) == (4, 6)  # twice: fc6 and fc7; three outputs
     assert narrow["Convolution"] > 40 and exact["Convolution"] == 6  # the RPN's outputs
     assert not {"Exp", "Softmax", "Sigmoid", "Subtract", "ROIAlign"} & set(narrow)
     # Without the instructions, OpenVINO rounds the weights and computes in float32.

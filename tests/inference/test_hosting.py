@@ -49,15 +49,15 @@ def test_a_live_source_is_answered_before_it_refills_its_buffer(small):
             made.append(frame)
             yield buffer
 
-    for count, (_, found) in enumerate(small.stream(camera(), 0.3), 1):
-        assert len(made) == count and found.to_dict() == small(made[-1], 0.3).to_dict()
+    for count, (_, found) in enumerate(small.stream(camera(), 0.2), 1):
+        assert len(made) == count and found.to_dict() == small(made[-1], 0.2).to_dict()
     assert len(made) == 4
 
 
 def test_a_used_detector_pickles(small):
-    found = small(EXAMPLE, 0.3)
+    found = small(EXAMPLE, 0.2)
     assert (
-        len(found) and pickle.loads(pickle.dumps(small))(EXAMPLE, 0.3).to_dict() == found.to_dict()
+        len(found) and pickle.loads(pickle.dumps(small))(EXAMPLE, 0.2).to_dict() == found.to_dict()
     )
 
 
@@ -71,10 +71,10 @@ def test_loading_and_detecting_work_in_any_mode_and_leave_the_host_as_it_was(sta
 
 def test_detection_follows_a_change_to_the_model_s_weights():
     detector = frcnn.Detector(TorchEngine(small_model("nano"), "cpu"))
-    assert isinstance(detector.model, torch.nn.Module) and len(detector(EXAMPLE, 0.3))
+    assert isinstance(detector.model, torch.nn.Module) and len(detector(EXAMPLE, 0.2))
     with torch.no_grad():
         detector.model.heads[0].score.bias[0] = 100
-    assert len(detector(EXAMPLE, 0.3)) == 0
+    assert len(detector(EXAMPLE, 0.2)) == 0
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")

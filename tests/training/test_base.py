@@ -8,6 +8,7 @@ import pytest
 import timm
 import torch
 from msgspec.structs import replace
+from PIL import Image
 from safetensors.torch import save_file
 from scenes import TINY, TINY_VIT, photo, sample, small_model, write_shapes
 
@@ -22,6 +23,7 @@ from frcnn.models.rcnn import RCNN
 from frcnn.training.batches import Batches
 from frcnn.training.data import TrainingData
 from frcnn.training.feature_cache import FeatureCache, Store
+from frcnn.training.run import read_checkpoint
 from frcnn.training.teacher import Teacher, unlabelled_images
 from frcnn.training.validator import SHARES, Validation, Validator
 
@@ -168,6 +170,25 @@ def test_a_student_learns_from_both_kinds_of_image(cli, few, shapes, run):
     assert "--teacher" in cli("train", few, *flags).err
 
 
+def test_no_unlabelled_image_nearly_copies_a_val_image(few, shapes_run, tmp_path):
+    (folder := tmp_path / "new").mkdir()
+    for split in ("train", "val"):
+        Image.open(few / split / f"{split}0.png").save(folder / f"{split}.jpg")
+    options = TINY | {"teacher": shapes_run, "unlabelled": folder, "epochs": 1}
+    run = frcnn.train(few, out=tmp_path / "run", **options)
+    assert read_checkpoint(run.folder).state.origin.data["unlabelled folder"].startswith("1 images")
+
+
+def test_a_student_resumes_bit_for_bit(few, shapes_run, tmp_path):
+    options = TINY | {"teacher": shapes_run, "epochs": 2, "validate_every": 2}
+    whole = frcnn.train(few, out=tmp_path / "whole", **options)
+    frcnn.train(few, out=tmp_path / "parts", callbacks=[lambda record: True], **options)
+    parts = frcnn.train(few, out=tmp_path / "parts", resume=True, **options)
+    weights = [frcnn.load(each.last).model.state_dict() for each in (parts, whole)]
+    torch.testing.assert_close(*weights, atol=0, rtol=0)
+    assert whole.history[1].losses["hint"] < whole.history[0].losses["hint"]
+
+
 def test_hints_follow_the_pixels_of_each_view():
     ramps = np.dstack([*np.mgrid[:256, :256], np.full((256, 256), 99)]).astype(np.uint8)
     whole = replace(sample([[10, 10, 99, 99]], size=(256, 256)), fetch=lambda: ramps)
@@ -182,10 +203,13 @@ def test_hints_follow_the_pixels_of_each_view():
         )
 
 
-def test_the_hint_loss_is_what_a_linear_map_cannot_explain():
+def test_the_hint_loss_is_the_share_that_the_reader_misses():
     features, noise = torch.randn(2, 2, 8, 30, 30, generator=torch.Generator().manual_seed(0))
-    assert hint_loss(features, 3 * features.flip(1) + 1) < 1e-4
-    assert hint_loss(features, features + noise) == pytest.approx(0.5, abs=0.02)
+    same = torch.cat([torch.zeros(1, 8), torch.eye(8)])
+    everything = hint_loss(features, noise, 0 * same)
+    assert hint_loss(features, features, same) == 0
+    assert hint_loss(features, features + noise, same) / everything == pytest.approx(0.5, abs=0.02)
+    assert hint_loss(features, features * torch.tensor([1, 0]).view(2, 1, 1, 1), same) == 0
 
 
 @pytest.mark.parametrize("peak", SHARES)
@@ -204,4 +228,4 @@ def test_it_trains_from_its_cache_and_teaches_in_bfloat16(options, tmp_path):
     half = {"precision": "bfloat16", "epochs": 1, "image_size": 64}
     large = frcnn.train(few, out=tmp_path / "large", **options | half)
     small = frcnn.train(few, out=tmp_path / "small", teacher=large, **TINY | half)
-    assert 0 < small.history[0].losses["hint"] < 1 and 0 < large.history[0].val_loss < 50
+    assert 0 < small.history[0].losses["hint"] < 4 and 0 < large.history[0].val_loss < 50

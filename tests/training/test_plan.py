@@ -4,7 +4,7 @@ import pytest
 import timm
 import torch
 import torchvision
-from scenes import sample
+from scenes import sample, small_model
 
 from frcnn.checkpoint.model_file import save_model
 from frcnn.config import BackboneConfig
@@ -116,3 +116,13 @@ def test_balanced_starts_from_coco_or_says_that_it_cannot(monkeypatch, capsys):
     assert origin.settings.model.head.pooling == "align_legacy"
     for name, value in coco.state_dict().items():
         assert torch.equal(weights[name], value[: len(weights[name])]), name
+
+
+def test_a_preset_keeps_every_layer_of_a_model_with_a_wider_pyramid(tmp_path):
+    head = {"grid": (5, 5), "context": 1, "agnostic": False, "cascade_ious": ()}
+    given = small_model("nano", pyramid={"channels": 128, "mixers": ()}, head=head)
+    save_model(given, file := tmp_path / "wide.safetensors")
+    origin, begun = planned(Request("nano", sources=Sources(init=str(file))))
+    model = begun.model(origin.settings.model, ("a", "b"), None)
+    torch.testing.assert_close(model.state_dict(), given.state_dict())
+    assert model.config.head.context == 1

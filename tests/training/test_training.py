@@ -284,18 +284,21 @@ main(["eval", {str(shapes)!r}, "--model", "run", "--device", "cpu", "--json"])
     assert together["coco"] == pytest.approx(alone["coco"], abs=1e-6)
 
 
-def test_fine_tuning_keeps_the_classes_that_the_model_knows(starter):
-    source, places = starter.engine.model, np.full(20, -1)
-    person = source.classes.index("person")
-    places[person] = 1
-    tuned = RCNN(source.config, ["unicorn", "person"])
+@pytest.mark.parametrize("agnostic", [False, True])
+def test_fine_tuning_keeps_the_classes_that_the_model_knows(agnostic):
+    source = RCNN(small_model("nano", head={"agnostic": agnostic}).config, ["cat", "dog", "person"])
+    for weight in source.heads.parameters():
+        torch.nn.init.normal_(weight, std=0.1)
+    places = np.array([-1, 0, 1])
+    tuned = RCNN(source.config, ["dog", "person", "unicorn"])
     pretrained.inherit(tuned, source.state_dict(), places)
-    pooled = torch.randn(1, 4, 5, 5, 128)
+    pooled = torch.randn(1, 4, *source.config.head.grid, source.pyramid.channels)
     (old_logits, old_offsets), (logits, offsets) = source.heads[0](pooled), tuned.heads[0](pooled)
-    torch.testing.assert_close(
-        logits[..., [0, 2]], old_logits[..., [0, person + 1]], atol=1e-4, rtol=1e-4
-    )
-    torch.testing.assert_close(offsets[:, :, 1], old_offsets[:, :, person])
+    # An agnostic head shares an object's score out among the classes, so only their odds remain.
+    torch.testing.assert_close(logits[..., 2] - logits[..., 1], old_logits.diff()[..., 2])
+    kept = [0] if agnostic else [0, 2, 3]
+    torch.testing.assert_close(logits[..., : len(kept)], old_logits[..., kept])
+    torch.testing.assert_close(offsets[:, :, :2], old_offsets[:, :, 1:])
 
 
 def test_a_classifier_s_fc6_keeps_its_meaning():
@@ -363,7 +366,7 @@ def test_sgd_follows_caffe_through_a_rate_drop():
         optimiser="sgd", learning_rate=0.1, weight_decay=0.01, bias_rate=2, warmup=0, drop_at=0.5
     )
     optimiser, expected, velocity = (
-        Optimiser(layer, recipe),
+        Optimiser(dict(layer.named_parameters()), recipe),
         np.array([layer.weight.item(), layer.bias.item()]),
         0,
     )

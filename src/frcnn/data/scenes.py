@@ -29,9 +29,8 @@ def find_scenes(samples: Sequence[Sample]) -> tuple[list[int], set[int]]:
     names = [re.sub(r"\d+", lambda n: n[0].zfill(20), str(sample.file)) for sample in samples]
     by_name = np.array(sorted(range(len(names)), key=names.__getitem__))
     seen = by_name[[bool(samples[index].thumbnail) for index in by_name]]
-    pixels = np.frombuffer(b"".join(samples[index].thumbnail for index in seen), np.uint8)
     numbers = np.arange(len(samples))
-    numbers[seen] = seen[_components(pixels.reshape(len(seen), _SIDE**2, 3).astype(np.float32))]
+    numbers[seen] = seen[_components(_pixels([samples[index] for index in seen]))]
     scenes: list[int] = numbers.tolist()
 
     shown = [set(sample.labels.tolist()) or {-1} for sample in samples]
@@ -52,11 +51,29 @@ def find_scenes(samples: Sequence[Sample]) -> tuple[list[int], set[int]]:
     return numbers.tolist(), set()
 
 
+def resemble(samples: Sequence[Sample], others: Sequence[Sample]) -> list[bool]:
+    """For each of `samples`, whether it is near-identical to any of `others`."""
+    own, theirs = _pixels(samples), _pixels(others)
+    blocks = (own[start : start + _BLOCK] for start in range(0, len(own), _BLOCK))
+    return [found for block in blocks for found in _near(block, theirs).any(1).tolist()]
+
+
+def _pixels(samples: Sequence[Sample]) -> np.ndarray:
+    """[N, cells, 3]. An image that has no thumbnail is blank, and so near no other."""
+    joined = b"".join(sample.thumbnail or bytes(3 * _SIDE**2) for sample in samples)
+    return np.frombuffer(joined, np.uint8).reshape(len(samples), _SIDE**2, 3).astype(np.float32)
+
+
+def _near(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """[R, C], from two sets of thumbnails."""
+    a, b = (pixels.reshape(len(pixels), 3 * _SIDE**2) - 128 for pixels in (rows, columns))
+    distances = (a**2).sum(1)[:, None] + (b**2).sum(1) - 2 * a @ b.T
+    contrast = np.minimum(rows.var(1).sum(1)[:, None], columns.var(1).sum(1))
+    return distances < _NEAR**2 * contrast * _SIDE**2
+
+
 def _components(pixels: np.ndarray) -> np.ndarray:
     """Link each of the [N, cells, 3] thumbnails to those near it, and return each one's root."""
-    vectors = pixels.reshape(len(pixels), 3 * _SIDE**2) - 128
-    reach = _NEAR**2 * pixels.var(1).sum(1) * _SIDE**2
-    norms = (vectors**2).sum(1)
     parents = np.arange(len(pixels))
 
     def roots(indices: np.ndarray) -> np.ndarray:
@@ -65,11 +82,10 @@ def _components(pixels: np.ndarray) -> np.ndarray:
         return indices
 
     # Looking only at neighbours, by name and then by brightness, keeps the cost linear.
-    for order in (parents.copy(), np.argsort(vectors.sum(1), kind="stable")):
+    for order in (parents.copy(), np.argsort(pixels.sum((1, 2)), kind="stable")):
         for start in range(0, len(order), _BLOCK):
             rows, columns = order[start : start + _BLOCK], order[start : start + 2 * _BLOCK]
-            distances = norms[rows, None] + norms[columns] - 2 * vectors[rows] @ vectors[columns].T
-            near = distances < np.minimum(reach[rows, None], reach[columns])
+            near = _near(pixels[rows], pixels[columns])
             for row in np.flatnonzero(near.sum(1) > 1):
                 found = roots(members := columns[near[row]])
                 parents[found] = parents[members] = found.min()

@@ -16,8 +16,8 @@ from frcnn.errors import DataError
 from frcnn.progress import console
 
 VAL_SHARE = 0.2
-SPLIT_RULE = 2
-"""Version 1 of the rule knew no scenes. The runs that it split resume on it."""
+SPLIT_RULE = 3
+"""Runs resume on their own version: 1 knew no scenes, and 2 none among unlabelled images."""
 _FAIR_SHARES = 0.1, 0.35
 _SEED = b"frcnn"
 

@@ -74,28 +74,30 @@ class BoxHead(nn.Module):
 class AgnosticHead(BoxHead):
     """Whether a region is an object, and where, is learnt for all classes at once.
 
-    That carries over to new classes whole. Which class it is, is read mostly from the region's
+    That carries over to new classes whole. Which class it is, may also be read from the region's
     gist, the mean of the backbone's own features, which no narrow neck has filtered.
     """
 
     per_class: ClassVar[dict[str, int]] = {"classify": 0}
 
     def __init__(self, channels: int, classes: int, config: HeadConfig, gist: int) -> None:
+        """`gist` is the width of one, or 0."""
         super().__init__(channels, 1, config)
-        self.salience, self.classify = (
-            nn.Linear(gist, 1),
-            nn.Linear(config.widths[-1] + gist, classes),
-        )
-        for parameter in (*self.salience.parameters(), *self.classify.parameters()):
-            nn.init.zeros_(parameter)
+        self.salience = nn.Linear(gist, 1) if gist else None
+        self.classify = nn.Linear(config.widths[-1] + gist, classes)
+        for layer in filter(None, (self.salience, self.classify)):
+            nn.init.zeros_(layer.weight)
+            nn.init.zeros_(layer.bias)
 
     def forward(self, pooled: Tensor, gist: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """`gist` is [B, N, D]."""
-        assert gist is not None
-        x = self._describe(pooled)
+        evidence = x = self._describe(pooled)
         background, quality = self.score(x).float().split(1, 2)
-        kinds = self.classify(torch.cat([x, gist.to(x.dtype)], 2)).float().log_softmax(2)
-        logits = torch.cat([background, quality + self.salience(gist).float() + kinds], 2)
+        if self.salience and gist is not None:
+            quality = quality + self.salience(gist).float()
+            evidence = torch.cat([x, gist.to(x.dtype)], 2)
+        kinds = self.classify(evidence).float().log_softmax(2)
+        logits = torch.cat([background, quality + kinds], 2)
         return logits, self._regress(x).expand(-1, -1, kinds.shape[2], -1)
 
 

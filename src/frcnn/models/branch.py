@@ -48,7 +48,7 @@ class Branch(nn.Module):
         self.rpn = RegionProposer(neck.channels, neck.strides, config.rpn) if config.rpn else None
         head, stages = config.head, range(1 + len(config.head.cascade_ious))
         self.heads = nn.ModuleList(
-            [AgnosticHead(neck.channels, classes, head, self.backbone.channels[-1])]
+            [AgnosticHead(neck.channels, classes, head, self.backbone.channels[-1] * head.gist)]
             if head.agnostic
             else [BoxHead(neck.channels, classes, head, stage) for stage in stages]
         )
@@ -82,8 +82,13 @@ class Branch(nn.Module):
         boxes = decode(offsets.transpose(1, 2), regions[:, None])
         return Opinion(torch.stack(scores).mean(0).transpose(1, 2), boxes, regions)
 
-    def losses(self, batch: Batch, *, rpn: bool = True, head: bool = True) -> dict[str, Tensor]:
-        """The losses of the chosen parts. The head learns from the batch's proposals, if any."""
+    def losses(
+        self, batch: Batch, *, rpn: bool = True, head: bool = True, reader: Tensor | None = None
+    ) -> dict[str, Tensor]:
+        """The losses of the chosen parts. The head learns from the batch's proposals, if any.
+
+        A `reader` takes the neck's coarse maps to the batch's hints.
+        """
         features, proposals = self.features(batch.images, batch.sizes), batch.proposals
         losses = self.rpn.losses(features, batch.sizes, batch.targets) if rpn and self.rpn else {}
         if head:
@@ -91,9 +96,10 @@ class Branch(nn.Module):
                 assert self.rpn is not None, "Fast R-CNN needs proposals"
                 proposals = self.rpn.propose(features, batch.sizes, self.rpn.config.train_top)
             losses |= self._head_losses(features, batch, proposals)
-        if batch.hints is not None:
-            level = sum(stride < 16 for stride in self.pyramid.strides[:-1])
-            losses["hint"] = hint_loss(features.maps[level], batch.hints)
+        if batch.hints is not None and reader is not None:
+            fine = sum(stride < 16 for stride in self.pyramid.strides[:-1])
+            each = [hint_loss(x, batch.hints, reader) for x in features.maps[fine : fine + 2]]
+            losses["hint"] = torch.stack(each).mean()
         return losses
 
     def _head(self, stage: int) -> nn.Module:
@@ -103,7 +109,7 @@ class Branch(nn.Module):
         self, stage: int, features: Features, regions: Tensor, valid: Tensor
     ) -> tuple[Tensor, Tensor]:
         config, gist = self.config.head, None
-        if config.agnostic:
+        if config.agnostic and config.gist:
             cells = regions / self.backbone.strides[-1] - 0.5
             maps = [features.semantics.detach().permute(0, 2, 3, 1)]
             gist = pool(maps, cells, valid.long() - 1, 1, 1, 4).flatten(2)

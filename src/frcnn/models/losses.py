@@ -11,6 +11,8 @@ from frcnn.config import BoxLoss
 from frcnn.ops.boxes import decode, encode, generalised_iou
 from frcnn.ops.matcher import Matches
 
+_HINT_WEIGHT = 3.0
+
 
 def _per_sampled(losses: Tensor, counted: Tensor, matches: Matches) -> Tensor:
     sampled = (matches.positive | matches.negative).sum()
@@ -64,17 +66,13 @@ def box_loss(
     return config.weight * _per_sampled(losses, matches.positive, matches)
 
 
-def hint_loss(features: Tensor, hints: Tensor) -> Tensor:
-    """The share of a teacher's `hints` [B, D, h, w] that no linear map of `features` explains.
+def hint_loss(features: Tensor, hints: Tensor, reader: Tensor) -> Tensor:
+    """The share of a teacher's `hints` [B, D, h, w] that `reader` [C + 1, D] misses in `features`.
 
-    The best map is solved for in each batch, so the student needs no layer of its own for it.
+    Cells without hints, which are all zero, do not count.
     """
-    with torch.autocast(features.device.type, enabled=False):
-        y = F.interpolate(hints, features.shape[2:]).permute(0, 2, 3, 1).flatten(0, 2)
-        x = F.pad(features.float().permute(0, 2, 3, 1).flatten(0, 2), (0, 1), value=1.0)
-        x = x * y.any(1, keepdim=True)
-        with torch.no_grad():
-            gram = x.T @ x
-            ridge = (1e-3 * gram.diagonal().mean() + 1e-6) * torch.eye(len(gram), device=x.device)
-            best = torch.linalg.solve_ex(gram + ridge, x.T @ y).result
-        return (x @ best - y).square().sum() / y.square().sum().clamp(min=1e-6)
+    wanted = F.adaptive_avg_pool2d(hints, (features.shape[2], features.shape[3]))
+    wanted = wanted.permute(0, 2, 3, 1)
+    read = (features.permute(0, 2, 3, 1) @ reader[1:]).float() + reader[0]
+    missed = (read - wanted).square() * wanted.any(3, keepdim=True)
+    return _HINT_WEIGHT * missed.sum() / wanted.square().sum().clamp(min=1e-6)

@@ -3,7 +3,6 @@
 from itertools import pairwise
 
 import torch
-from timm.layers import LayerNorm2d
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -36,6 +35,33 @@ class Neck(nn.Module):
         return maps
 
 
+class _CellNorm(nn.LayerNorm):
+    """A layer norm over each cell's channels."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__(width, eps=1e-6)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return super().forward(input.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+
+
+class _Mixer(nn.Module):
+    """A ConvNeXt block, which tells each cell how far its object reaches."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.spread, self.norm = Conv(width, width, 7, padding=3, groups=width), _CellNorm(width)
+        self.widen, self.narrow = (
+            Conv(width, 2 * width, 1, activation="relu"),
+            Conv(2 * width, width, 1),
+        )
+        for parameter in self.narrow.parameters():  # it starts by changing nothing
+            nn.init.zeros_(parameter)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + self.narrow(self.widen(self.norm(self.spread(x))))
+
+
 class FeaturePyramid(Neck):
     """The FPN: coarse maps lend their meaning to fine ones."""
 
@@ -43,7 +69,7 @@ class FeaturePyramid(Neck):
         super().__init__(config.channels, backbone.strides, config.extra_level)
         inputs, width, norm = backbone.channels, config.channels, config.norm
         self.norms = nn.ModuleList(
-            LayerNorm2d(n) if config.layer_norm else nn.Identity() for n in inputs
+            _CellNorm(n) if config.layer_norm else nn.Identity() for n in inputs
         )
         self.lateral = nn.ModuleList(Conv.centred(n, width, 1, norm=norm) for n in inputs)
         self.smooth = nn.ModuleList(
@@ -53,30 +79,21 @@ class FeaturePyramid(Neck):
         for module in self.modules():
             if isinstance(module, Conv):
                 nn.init.kaiming_uniform_(module.weight, a=1)
+        depths = (*config.mixers, *[0] * len(inputs))[: len(inputs)]
+        self.mixers = nn.ModuleList(
+            nn.Sequential(*(_Mixer(width) for _ in range(depth))) for depth in reversed(depths)
+        )
 
     def normalise(self, maps: list[Tensor]) -> list[Tensor]:
         return [norm(x) for norm, x in zip(self.norms, maps, strict=True)]
 
     def merge(self, maps: list[Tensor]) -> list[Tensor]:
         merged = [lateral(x) for lateral, x in zip(self.lateral, maps, strict=True)]
-        for level in reversed(range(len(merged) - 1)):
-            merged[level] += F.interpolate(merged[level + 1], merged[level].shape[2:])
+        for level in reversed(range(len(merged))):
+            if level + 1 < len(merged):
+                merged[level] += F.interpolate(merged[level + 1], merged[level].shape[2:])
+            merged[level] = self.mixers[level](merged[level])
         return [smooth(x) for smooth, x in zip(self.smooth, merged, strict=True)]
-
-
-class _Mixer(nn.Module):
-    """A ConvNeXt block, which tells each token how far its object reaches."""
-
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.spread, self.norm = Conv(width, width, 7, padding=3, groups=width), LayerNorm2d(width)
-        self.widen, self.narrow = (
-            Conv(width, 2 * width, 1, activation="relu"),
-            Conv(2 * width, width, 1),
-        )
-
-    def forward(self, x: Tensor) -> Tensor:
-        return x + self.narrow(self.widen(self.norm(self.spread(x))))
 
 
 class TokenPyramid(Neck):
@@ -97,7 +114,7 @@ class TokenPyramid(Neck):
         self.register_buffer("std", torch.ones(shape))
         self.project = nn.ModuleList(Conv(n, _MIXER_WIDTH, 1) for n in backbone.channels)
         self.mixers = nn.Sequential(
-            *(_Mixer(_MIXER_WIDTH) for _ in range(_MIXERS)), LayerNorm2d(_MIXER_WIDTH)
+            *(_Mixer(_MIXER_WIDTH) for _ in range(_MIXERS)), _CellNorm(_MIXER_WIDTH)
         )
         self.shared, self.coarse = Conv(_MIXER_WIDTH, width, 1), Conv.centred(width, width, 3)
         self._zooms = [PATCH // stride for stride in strides if stride < PATCH]

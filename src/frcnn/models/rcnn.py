@@ -60,9 +60,11 @@ class RCNN(Branch):
             found = vote(found, boxes, scores.where(usable, 0.0), config.vote_sigma)
         return found
 
-    def losses(self, batch: Batch, *, rpn: bool = True, head: bool = True) -> dict[str, Tensor]:
+    def losses(
+        self, batch: Batch, *, rpn: bool = True, head: bool = True, reader: Tensor | None = None
+    ) -> dict[str, Tensor]:
         """Each branch has losses of its own. Under one loss, the stronger would do all the work."""
-        losses = super().losses(batch, rpn=rpn, head=head)
+        losses = super().losses(batch, rpn=rpn, head=head, reader=reader)
         if self.trunk is not None:
             others = self.trunk.losses(batch.trunk or batch, rpn=rpn, head=head)
             losses |= {f"trunk_{name}": loss for name, loss in others.items()}

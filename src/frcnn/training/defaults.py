@@ -115,7 +115,7 @@ def measure_offsets(model: RCNN, samples: Sequence[Sample], proposals: Sequence[
             offsets.append(
                 encode(torch.from_numpy(objects[best]), torch.from_numpy(regions[close]))
             )
-            labels.append(sample.labels[~sample.ignore][best])
+            labels.append(sample.labels[~sample.ignore][best] * (not model.config.head.agnostic))
     targets, label_of = torch.cat(offsets), np.concatenate(labels)
     for label in np.flatnonzero(np.bincount(label_of) >= 10):
         std, mean = torch.std_mean(targets[label_of == label], 0)

@@ -17,7 +17,7 @@ from frcnn.fallback import is_out_of_memory
 from frcnn.models.rcnn import RCNN
 from frcnn.padded import Batch
 from frcnn.progress import console
-from frcnn.training.optimiser import LOG_SCALE, Optimiser
+from frcnn.training.optimiser import LOG_SCALE, READER, Optimiser
 from frcnn.training.stages import Stage, freeze
 
 # An estimate: compiling a shape takes minutes, and saves a millisecond or two an image.
@@ -35,7 +35,9 @@ class Learner:
         device: torch.device,
         *,
         compile: bool = False,
+        hint_width: int = 0,
     ) -> None:
+        """With a `hint_width`, a layer outside the model learns to read hints from its maps."""
         freeze(model, stage, recipe.frozen_stride)
         self.model, self.stage, self.device = model.to(device).train(), stage, device
         frozen = {id(p): p for p in model.parameters() if not p.requires_grad}
@@ -43,9 +45,13 @@ class Learner:
         """The weights to validate and save: the EMA, if the recipe keeps one."""
         self._precision = resolve_precision(recipe.precision, device, training=True)
         self.half = half_precision(self._precision)
-        self.optimiser = Optimiser(model, recipe, scaled=self._precision == "float16")
-        self._weights = list(self.optimiser.weights.values())
-        self._ema = [self.result.get_parameter(name) for name in self.optimiser.weights]
+        weights: dict[str, Tensor] = {n: p for n, p in model.named_parameters() if p.requires_grad}
+        self._weights = list(weights.values())
+        self._ema = [self.result.get_parameter(name) for name in weights]
+        if hint_width:
+            shape = 1 + model.pyramid.channels, hint_width
+            weights[READER] = torch.zeros(shape, device=device, requires_grad=True)
+        self.optimiser = Optimiser(weights, recipe, scaled=self._precision == "float16")
         self._compile_after = 0 if compile else _IMAGES_WORTH_COMPILING
         self._steps: dict[Precision, Replayed] = {}
         self._most_images = math.inf
@@ -56,7 +62,7 @@ class Learner:
         return "float32" if self.half.failure else self._precision
 
     def losses(self, model: RCNN, batch: Batch) -> Losses:
-        return _losses(self.stage, self.precision, model, batch)
+        return _losses(self.stage, self.precision, model, None, batch)
 
     def learn(self, batch: Batch) -> Losses:
         """Add a batch's gradients to those waiting for `update`, and return its losses.
@@ -87,7 +93,8 @@ class Learner:
     def _step(self, precision: Precision, batch: Batch, share: float) -> Losses:
         if precision not in self._steps:
             # These refer to the learner's parts and not to it, so that its graphs go when it does.
-            forward = partial(_losses, self.stage, precision, self.model)
+            reader = self.optimiser.weights.get(READER)
+            forward = partial(_losses, self.stage, precision, self.model, reader)
             backward = partial(_backward, self.optimiser)
             step = Replayed(
                 partial(backward, forward),
@@ -114,19 +121,25 @@ class Learner:
 
     def state(self) -> dict[str, Tensor]:
         """What a checkpoint needs besides `result`."""
-        raw = {} if self.result is self.model else self.optimiser.weights
-        return self.optimiser.state() | {f"weights/{name}": weight for name, weight in raw.items()}
+        return self.optimiser.state() | {
+            f"weights/{name}": weight
+            for name, weight in self.optimiser.weights.items()
+            if self.result is not self.model or name == READER
+        }
 
     @torch.no_grad()
     def restore(self, saved: Mapping[str, Tensor]) -> None:
         for name, tensor in self.state().items():
-            if name != LOG_SCALE or name in saved:  # a run in another precision has no loss scale
+            # A checkpoint may have been saved without a loss scale or a reader. Both start anew.
+            if name in saved or not name.endswith((LOG_SCALE, READER)):
                 tensor.copy_(saved[name])
 
 
-def _losses(stage: Stage, precision: Precision, model: RCNN, batch: Batch) -> Losses:
+def _losses(
+    stage: Stage, precision: Precision, model: RCNN, reader: Tensor | None, batch: Batch
+) -> Losses:
     with autocast(batch.images.device, precision):
-        return model.losses(batch, rpn=stage.rpn, head=stage.head)
+        return model.losses(batch, rpn=stage.rpn, head=stage.head, reader=reader)
 
 
 @torch.enable_grad()

@@ -3,14 +3,16 @@
 import math
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from frcnn.accelerate.distributed import add_across, ranks
 from frcnn.config import Recipe
 
 LOG_SCALE = "log_scale"
+READER = "hint_reader"
 
 _TRUNK_RATE = 0.1
+_READER_RATE = 4.0
 _HIGHEST_LOG_SCALE = 16.0
 _STEPS_TO_DOUBLE = 1000
 _FUSED_SKIPPING = "cpu", "cuda"  # Apple's fused optimisers may ignore the scale and the skip
@@ -31,16 +33,19 @@ class Optimiser:
     gives a CUDA graph a fixed place to write to.
     """
 
-    def __init__(self, model: nn.Module, recipe: Recipe, *, scaled: bool = False) -> None:
+    def __init__(self, weights: dict[str, Tensor], recipe: Recipe, *, scaled: bool = False) -> None:
         """If `scaled`, losses come multiplied by `loss_scale`, so that float16 keeps them."""
-        self.recipe, self._scaled = recipe, scaled
-        self.weights = {name: p for name, p in model.named_parameters() if p.requires_grad}
+        self.weights, self.recipe, self._scaled = weights, recipe, scaled
         sizes = [weight.numel() for weight in self.weights.values()]
-        self._flat = torch.zeros(sum(sizes), device=next(model.parameters()).device)
+        self._flat = torch.zeros(sum(sizes), device=next(iter(weights.values())).device)
         self._factor = torch.zeros((), dtype=torch.float64)
         self._log_scale = self._flat.new_tensor(_HIGHEST_LOG_SCALE * scaled)
         self.gradients: list[Tensor] = []
-        rates = {"backbone.": recipe.backbone_rate, "trunk.backbone.": _TRUNK_RATE}
+        rates = {
+            "backbone.": recipe.backbone_rate,
+            "trunk.backbone.": _TRUNK_RATE,
+            READER: _READER_RATE,
+        }
         groups: dict[tuple[float, float], list[Tensor]] = {}
         for (name, weight), piece in zip(
             self.weights.items(), self._flat.split(sizes), strict=True

@@ -36,6 +36,8 @@ from frcnn.training.start import Start
 
 _IMAGES_TO_EXPOSE = 64
 _COCO_DETECTOR = "fasterrcnn_resnet50_fpn"
+_NECK_SHAPE = "channels", "smooth", "mixers"
+_HEAD_SHAPE = "grid", "context", "agnostic", "gist", "widths", "cascade_ious"
 
 
 @dataclass(frozen=True)
@@ -245,6 +247,9 @@ def _as_learnt(start: Config, model: Config) -> Changes:
     learnt: dict[str, Any] = {"input": {"mean": start.input.mean, "std": start.input.std}}
     if start.pyramid and model.pyramid:
         learnt["pyramid"] = {"layer_norm": start.pyramid.layer_norm}
+        if start.pyramid.channels != model.pyramid.channels:  # or only its backbone would fit
+            learnt["pyramid"] |= {name: getattr(start.pyramid, name) for name in _NECK_SHAPE}
+            learnt["head"] = {name: getattr(start.head, name) for name in _HEAD_SHAPE}
     return learnt
 
 

@@ -13,6 +13,7 @@ from frcnn.data.classes import join_classes
 from frcnn.data.image_cache import ImageCache
 from frcnn.data.images import examine
 from frcnn.data.sample import Sample
+from frcnn.data.scenes import resemble
 from frcnn.data.tree import is_image, walk
 from frcnn.detections import Detections
 from frcnn.errors import DataError, ImageError
@@ -31,8 +32,10 @@ _HINT_BASIS_IMAGES = 16
 _MOST_HINTS = 20_000  # images, at about 100 kB each
 
 
-def unlabelled_images(folder: Path, known: Sequence[Sample]) -> list[Sample]:
-    """The folder's images, without boxes. Copies of `known` ones, such as val's, are left out."""
+def unlabelled_images(
+    folder: Path, known: Sequence[Sample], avoided: Sequence[Sample] = ()
+) -> list[Sample]:
+    """The folder's images, but for copies of `known` ones and near-copies of `avoided` ones."""
     if not folder.is_dir():
         raise DataError(f"{folder} is not a folder. --unlabelled names a folder of images.")
 
@@ -44,7 +47,8 @@ def unlabelled_images(folder: Path, known: Sequence[Sample]) -> list[Sample]:
         except ImageError as error:
             return error
         none = np.zeros((0, 4), np.float32), np.zeros(0, np.int64), np.zeros(0, bool)
-        return Sample(path, facts.width, facts.height, *none, path.stem, digest=facts.digest)
+        looks = {"digest": facts.digest, "thumbnail": facts.thumbnail}
+        return Sample(path, facts.width, facts.height, *none, path.stem, **looks)
 
     paths, seen, samples = list(filter(is_image, walk(folder))), {s.digest for s in known}, []
     for result in track(map_ahead(attempt, paths), "Checking unlabelled images", len(paths)):
@@ -54,6 +58,9 @@ def unlabelled_images(folder: Path, known: Sequence[Sample]) -> list[Sample]:
             seen.add(result.digest)
             samples.append(result)
     cache.save(paths)
+    if any(alike := resemble(samples, avoided)):
+        console.print(f"{sum(alike):,} unlabelled images nearly copy val's, and are left out.")
+        samples = [sample for sample, is_alike in zip(samples, alike, strict=True) if not is_alike]
     if not samples:
         raise DataError(f"{folder} holds no images beyond the dataset's. Leave out --unlabelled.")
     return samples

@@ -15,6 +15,7 @@ from frcnn.accelerate.precision import resolve_precision
 from frcnn.config import HeldOut
 from frcnn.data.classes import Selection
 from frcnn.data.dataset import Dataset, PathLike
+from frcnn.data.scenes import resemble
 from frcnn.data.sources import Data, open_data, source_paths
 from frcnn.data.splits import SPLIT_RULE, record_split, train_and_val
 from frcnn.data.tiles import with_tiles
@@ -105,11 +106,12 @@ def train(
             state = checkpoint.state
             request.resume(state, folder)
             start = Start(state.origin.sources)
-            parts = _split(dataset, checkpoint.model.held_out, state.origin.split_rule)
+            held_out, rule = checkpoint.model.held_out, state.origin.split_rule
         else:
             start = Start(sources)
-            parts = _split(dataset, start.detector.held_out if start.detector else None, SPLIT_RULE)
-        parts, tutor = _add_sources(parts, dataset, start.sources, place)
+            held_out, rule = start.detector.held_out if start.detector else None, SPLIT_RULE
+        parts = _split(dataset, held_out, rule)
+        parts, tutor = _add_sources(parts, dataset, start.sources, place, rule)
         if checkpoint:
             require_same_data(state.origin, parts, folder)
         else:
@@ -175,13 +177,16 @@ def _split(dataset: Dataset, held_out: HeldOut | None, rule: int) -> TrainingDat
 
 
 def _add_sources(
-    data: TrainingData, dataset: Dataset, sources: Sources, device: torch.device
+    data: TrainingData, dataset: Dataset, sources: Sources, device: torch.device, rule: int
 ) -> tuple[TrainingData, Teacher | None]:
     """The data with its proposal file and its model-labelled images, and their teacher."""
     data = replace(data, proposal_file=open_proposals(sources.proposals, dataset.image_paths))
     teacher = Teacher(sources.teacher, device) if sources.teacher else None
     if teacher and sources.unlabelled:
-        images = unlabelled_images(Path(sources.unlabelled), dataset.samples)
+        # A fixed camera's val images resemble its training images, and so every new one too.
+        shared = resemble(data.val, data.train)
+        apart = [s for s, is_shared in zip(data.val, shared, strict=True) if not is_shared]
+        images = unlabelled_images(Path(sources.unlabelled), dataset.samples, apart * (rule > 2))
         data = replace(data, unlabelled=teacher.label(images, data.classes))
     return data, teacher
 

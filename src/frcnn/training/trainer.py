@@ -182,7 +182,8 @@ class Trainer:
         model.held_out = self.data.held_out
         if model.trunk:
             model.trunk.backbone.requires_grad_(recipe.train_trunk)
-        self.learner = Learner(model, self.recipe, stage, self.device)
+        hint_width = len(self.data.hints[0]) if self.data.hints else 0
+        self.learner = Learner(model, self.recipe, stage, self.device, hint_width=hint_width)
         if checkpoint:
             self.learner.restore(checkpoint.tensors)
         if recipe.views:
