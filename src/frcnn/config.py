@@ -319,7 +319,7 @@ class Recipe(Settings, frozen=True):
     views: Annotated[int, Meta(ge=1, le=4)] | None = None
     """A frozen trunk sees only this many fixed views of an image, and a CPU caches their maps."""
     fit_share: bool = False
-    """At the last validation, choose `model.trunk.share` for the best AP."""
+    """At the end, choose the `model.trunk.share` that gives the best weights their best AP."""
     flip: bool = True
     """Mirror half of the views. Classes that mirror each other turn this off."""
     scale_jitter: tuple[Positive, Positive] = (0.65, 1.4)

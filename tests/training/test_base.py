@@ -1,5 +1,6 @@
 """The second branch, its feature cache and its teaching, on a tiny trunk that needs no download."""
 
+import dataclasses
 import os
 from types import SimpleNamespace
 
@@ -229,3 +230,19 @@ def test_it_trains_from_its_cache_and_teaches_in_bfloat16(options, tmp_path):
     large = frcnn.train(few, out=tmp_path / "large", **options | half)
     small = frcnn.train(few, out=tmp_path / "small", teacher=large, **TINY | half)
     assert 0 < small.history[0].losses["hint"] < 4 and 0 < large.history[0].val_loss < 50
+
+
+def test_the_share_is_fitted_to_the_best_weights_and_not_the_last(
+    few, options, tmp_path, monkeypatch
+):
+    def scored(self, model):
+        weight = model.heads[0].score.weight
+        first.append(first[0] if first else weight.clone())
+        ap = 0.5 * torch.equal(weight, first[0]) + 0.4 - abs(model.config.trunk.share - 0.5)
+        scores, found = real(self, model)
+        return Validation(dataclasses.replace(scores, ap=ap), found)
+
+    first, real = [], Validator.__call__
+    monkeypatch.setattr(Validator, "__call__", scored)
+    run = frcnn.train(few, out=tmp_path, **options | {"epochs": 2})
+    assert run.scores.ap == 0.9 and frcnn.load(run).config.trunk.share == 0.5

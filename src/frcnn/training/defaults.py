@@ -50,7 +50,7 @@ def fitting_recipe(
     elif not recipe.train_trunk:
         fitted["views"] = min(max(_VIEWS_TO_CACHE // images, 1), 4)
     if val_images > _QUICK_TO_VALIDATE and not recipe.minutes:
-        fitted["validate_every"] = math.ceil(2 * val_images / images)
+        fitted["validate_every"] = math.ceil(3 * val_images / images)
     return fitted
 
 

@@ -137,7 +137,7 @@ def train(
         trainer = Trainer(state, parts, folder, place, listeners, began)
         trainer.fit(start, checkpoint)
 
-        scores, found = best.validation or trainer.validate_best()
+        scores, found = best.validation or trainer.validator(trainer.best_model())
         if rank() == 0:
             write_evaluation_report(
                 folder / "report.html",

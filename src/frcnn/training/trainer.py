@@ -78,10 +78,10 @@ class Trainer:
                 self.emit("after_divergence")
                 raise
 
-    def validate_best(self) -> Validation:
+    def best_model(self) -> RCNN:
         model = load_model(self.folder / BEST)
         model.branches[-1].cache = self.learner.model.branches[-1].cache
-        return self.validator(model)
+        return model
 
     def emit(self, event: str, *arguments: Any) -> None:
         for callback in self.callbacks:
@@ -133,9 +133,7 @@ class Trainer:
         is_due = state.stage_done or state.epoch % self.recipe.validate_every == 0
         if is_due and self.learner.stage is self.stages[-1]:
             began, loss = self.clock(), self.validator.loss(self.learner)
-            fit = state.stage_done and self.recipe.fit_share and self.config.trunk
-            validate = self.validator.fit_share if fit else self.validator
-            self.validation = validate(self.learner.result)
+            self.validation = self.validator(self.learner.result)
             scores, state.validation_seconds = self.validation.scores, self.clock() - began
             record.update(val_loss=loss, ap=scores.ap, ap50=scores.ap50, ap75=scores.ap75)
         record["seconds"] = round(self.clock(), 1)
@@ -148,7 +146,7 @@ class Trainer:
             return 0
         began = self.state.stage_began
         # The last validation and the report have to fit in too.
-        passes = len(SHARES) if self.recipe.fit_share else 2
+        passes = 1 + len(SHARES) if self.recipe.fit_share else 2
         available = (
             self.deadline - began - passes * self.state.validation_seconds - _SECONDS_TO_REPORT
         )
