@@ -21,16 +21,17 @@ from frcnn.presets import PRESETS
 from frcnn.training.feature_cache import cache_frozen_maps
 
 RECIPE = {"epochs": 8, "batch_size": 4, "weight_decay": 0.2, "views": 1, "flip": False}
-LIGHTER = {
+STARTER_SETTINGS = {
     "input": {"short_side": 352, "long_side": 576},
     "rpn": {"test_top": (100, 48), "nms_iou": 0.6},
+    "head": {"min_score": 0.001},
     "class_min_scores": (),
 }
 
 
 def bundle_starter(out, voc):
     model = frcnn.load(out).model
-    model.config = override(model.config, LIGHTER)
+    model.config = override(model.config, STARTER_SETTINGS)
     save_model(model, STARTER, half=True)
     scores = frcnn.evaluate(frcnn.load(precision="float32"), voc)
     model.config = replace(model.config, min_score=scores.min_score)

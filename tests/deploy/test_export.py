@@ -204,9 +204,11 @@ def test_the_manuals_client_gets_frcnns_boxes(exported, scene, python, tmp_path)
         assert numbers == pytest.approx(np.c_[found.scores, found.boxes], abs=1e-3)
 
 
-def test_a_file_that_disagrees_with_its_source_is_not_kept(same_graph, tmp_path):
+def test_a_file_that_disagrees_with_its_source_is_not_kept(same_graph, shapes_run, tmp_path):
+    other = frcnn.load(shapes_run)
+    other.model.heads[0].offset.bias.detach().add_(1)
     with pytest.raises(ModelError, match="disagrees"):
-        frcnn.export(None, tmp_path / "starter.onnx")
+        frcnn.export(other, tmp_path / "other.onnx")
     assert not any(tmp_path.iterdir())
 
 

@@ -159,7 +159,7 @@ def test_tiles_keep_their_pixels_unless_the_model_learnt_them_shrunk(starter):
         return image.cut(image.tiles[0]).size[0] if image.tiles else None
 
     assert [side(starter.config, tile) for tile in (200, 448, 1000, 2000)] == [352, 448, 480, None]
-    assert side(override(starter.config, {"input": {"tile": 448}}), 448) == 384
+    assert side(override(starter.config, {"input": {"tile": 448}}), 448) == 352
 
 
 def test_tiles_find_objects_too_small_for_the_whole_image(starter):

@@ -55,7 +55,7 @@ def resemble(samples: Sequence[Sample], others: Sequence[Sample]) -> list[bool]:
     """For each of `samples`, whether it is near-identical to any of `others`."""
     own, theirs = _pixels(samples), _pixels(others)
     blocks = (own[start : start + _BLOCK] for start in range(0, len(own), _BLOCK))
-    return [found for block in blocks for found in _near(block, theirs).any(1).tolist()]
+    return [bool(row.any()) for block in blocks for row in _near(block, theirs)]
 
 
 def _pixels(samples: Sequence[Sample]) -> np.ndarray:

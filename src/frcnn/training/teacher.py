@@ -47,8 +47,8 @@ def unlabelled_images(
         except ImageError as error:
             return error
         none = np.zeros((0, 4), np.float32), np.zeros(0, np.int64), np.zeros(0, bool)
-        looks = {"digest": facts.digest, "thumbnail": facts.thumbnail}
-        return Sample(path, facts.width, facts.height, *none, path.stem, **looks)
+        sample = Sample(path, facts.width, facts.height, *none, path.stem)
+        return replace(sample, digest=facts.digest, thumbnail=facts.thumbnail)
 
     paths, seen, samples = list(filter(is_image, walk(folder))), {s.digest for s in known}, []
     for result in track(map_ahead(attempt, paths), "Checking unlabelled images", len(paths)):
