@@ -76,9 +76,8 @@ def _is_exact_gelu(activation: nn.Module) -> bool:
 
 def _excitation_layers(block: Any) -> tuple[nn.Conv2d, nn.Conv2d] | None:
     """The two layers of MobileNet's kind of squeeze-and-excitation, if `block` is one."""
-    if type(block) is Excitation or is_a(
-        block, "timm.models._efficientnet_blocks", "SqueezeExcite"
-    ):
+    is_timm_s = is_a(block, "timm.models._efficientnet_blocks", "SqueezeExcite")
+    if is_timm_s or type(block) is Excitation:
         first, second, gate = block.conv_reduce, block.conv_expand, block.gate
     elif is_a(block, "torchvision.ops", "SqueezeExcitation"):
         first, second, gate = block.fc1, block.fc2, block.scale_activation
