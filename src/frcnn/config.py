@@ -25,6 +25,7 @@ Grid = tuple[Annotated[int, Meta(ge=1, le=32)], Annotated[int, Meta(ge=1, le=32)
 Context = Annotated[float, Meta(ge=1, le=4)]
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+MOBILENET = "mobilenetv3_large_100.ra_in1k"
 
 
 class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

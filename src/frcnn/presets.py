@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from frcnn.config import (
+    MOBILENET,
     BackboneConfig,
     BoxLoss,
     Config,
@@ -25,7 +26,7 @@ _MODERN_HEAD = HeadConfig(
 _NANO = Preset(
     Config(
         input=InputConfig(short_side=384, long_side=640),
-        backbone=BackboneConfig("mobilenetv3_large_100.ra_in1k", levels=3),
+        backbone=BackboneConfig(MOBILENET, levels=3),
         pyramid=PyramidConfig(channels=96, smooth=False, mixers=(2, 1), extra_level=False),
         rpn=RpnConfig(
             anchor_sizes=((20, 36), (60, 100), (170, 290)),

@@ -10,11 +10,11 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.nn import functional as F
 from torch.utils._pytree import tree_map_only
 
-from frcnn.config import BackboneConfig, BoxLoss
+from frcnn.config import MOBILENET, BackboneConfig, BoxLoss
 from frcnn.errors import ModelError
 from frcnn.models import losses
 from frcnn.models.backbone import build_backbone
-from frcnn.models.mobilenet import MOBILENET, MobileNet
+from frcnn.models.mobilenet import MobileNet
 from frcnn.models.paper_networks import PAPER_NETWORKS, ChannelResponseNorm, SpatialResponseNorm
 from frcnn.models.rewire import rewire
 from frcnn.models.svd import compress, factorise

@@ -10,9 +10,9 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from frcnn.config import BackboneConfig
+from frcnn.config import MOBILENET, BackboneConfig
 from frcnn.errors import ModelError
-from frcnn.models.mobilenet import MOBILENET, MobileNet
+from frcnn.models.mobilenet import MobileNet
 from frcnn.models.paper_networks import PAPER_NETWORKS
 from frcnn.models.rewire import PROBE_SIDE, rewire, trace
 

@@ -8,8 +8,6 @@ from collections import OrderedDict
 
 from torch import Tensor, nn
 
-MOBILENET = "mobilenetv3_large_100.ra_in1k"
-
 # For each stage its output width, kernel and stride, and for each of its blocks the inner width
 # and that of its squeeze-and-excitation.
 _STAGES = (
