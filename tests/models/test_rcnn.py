@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from torch.utils._pytree import tree_map_only
 
 from frcnn.config import MOBILENET, BackboneConfig, BoxLoss
-from frcnn.errors import ModelError
+from frcnn.errors import ModelError, SettingsError
 from frcnn.models import losses
 from frcnn.models.backbone import build_backbone
 from frcnn.models.mobilenet import MobileNet
@@ -210,6 +210,16 @@ def test_truncated_svd_is_the_best_approximation_and_exact_at_full_rank():
     )
     model, pooled = small_model("fast-zf").eval(), torch.randn(1, 3, 6, 6, 256)
     torch.testing.assert_close(compress(model, (32, 32)).heads[0](pooled), model.heads[0](pooled))
+
+
+def test_a_compressed_model_takes_lower_ranks_as_its_original_would():
+    model, pooled = small_model("fast-zf").eval(), torch.randn(1, 3, 6, 6, 256)
+    once = compress(model, (16, 16))
+    twice, direct = (compress(source, (8, 4)).heads[0](pooled) for source in (once, model))
+    torch.testing.assert_close(twice, direct)
+    for ranks in (None, (17, 4)):
+        with pytest.raises(SettingsError, match=r"\[16, 16\]"):
+            compress(once, ranks)
 
 
 def test_a_class_that_an_image_leaves_unasked_is_not_taught_as_background():

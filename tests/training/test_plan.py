@@ -71,6 +71,21 @@ def test_a_frozen_paper_network_uses_the_cache():
     ]
 
 
+def test_the_papers_anchors_keep_their_share_of_a_smaller_image():
+    chosen = [{"model": {"rpn": {"anchor_sizes": [[9, 90]]}}}]
+    requests = [
+        Request("faster-vgg16"),
+        Request("faster-vgg16", image_size=300),
+        Request("faster-vgg16", chosen, image_size=300),
+    ]
+    rpns = [planned(request)[0].settings.model.rpn for request in requests]
+    assert [(*rpn.anchor_sizes, rpn.min_side) for rpn in rpns] == [
+        ((128, 256, 512), 16),
+        ((64, 128, 256), 8),
+        ((9, 90), 8),
+    ]
+
+
 def test_starting_from_a_run_never_enlarges_the_input_twice(tmp_path):
     first = planned(Request("nano"))[0].settings.model
     save_model(RCNN(first, ["a", "b"]), path := tmp_path / "m.safetensors")

@@ -12,7 +12,7 @@ from scenes import TINY, sample, small_model, small_settings, write_shapes
 
 import frcnn
 from frcnn.checkpoint.model_file import load_model, read_tensors, save_model
-from frcnn.config import Recipe
+from frcnn.config import Recipe, override
 from frcnn.errors import FrcnnError, ModelError, SettingsError
 from frcnn.models import pretrained
 from frcnn.models.rcnn import RCNN
@@ -301,16 +301,17 @@ def test_fine_tuning_keeps_the_classes_that_the_model_knows(agnostic):
     torch.testing.assert_close(offsets[:, :, :2], old_offsets[:, :, 1:])
 
 
-def test_a_classifier_s_fc6_keeps_its_meaning():
+@pytest.mark.parametrize("ranks", [(), (4, 8)])
+def test_a_classifier_s_fc6_keeps_its_meaning(ranks):
     model = small_model("fast-zf")
     given = {
         name.removeprefix("backbone.network."): value for name, value in model.state_dict().items()
     }
-    given |= {"fc6.weight": torch.randn(32, 256, 6, 6), "fc6.bias": torch.randn(32)}
-    fc6, region = (
-        pretrained.from_classifier(model.config, ["a"], given).heads[0].hidden[0],
-        torch.randn(1, 256, 6, 6),
-    )
+    of_rank_4 = (torch.randn(32, 4) @ torch.randn(4, 256 * 36) / 100).view(32, 256, 6, 6)
+    given |= {"fc6.weight": of_rank_4, "fc6.bias": torch.randn(32)}
+    config = override(model.config, {"head": {"ranks": ranks}})
+    fc6 = pretrained.from_classifier(config, ["a"], given).heads[0].hidden[0]
+    region = torch.randn(1, 256, 6, 6)
     expected = torch.conv2d(region, given["fc6.weight"], given["fc6.bias"]).flatten(1)
     torch.testing.assert_close(
         fc6(region.permute(0, 2, 3, 1).flatten(1)), expected, atol=1e-3, rtol=1e-3
@@ -358,6 +359,21 @@ def test_validation_uses_a_proposal_file_as_eval_does(cli, shapes, tmp_path):
     few = {"model": {"search": {"count": 1}}}
     run = frcnn.train(shapes, out=tmp_path / "r", proposals="p.jsonl", config=few, epochs=3, **TINY)
     assert run.scores.ap == frcnn.evaluate(run, shapes, proposals="p.jsonl").ap > 0
+
+
+@pytest.mark.parametrize("kind", ["sgd", "adamw"])
+def test_a_weight_s_layout_in_memory_changes_neither_its_update_nor_its_state(kind):
+    start, gradient = torch.randn(2, 4, 3, 3, 5)
+    results = []
+    for layout in (torch.contiguous_format, torch.channels_last):
+        weight = start.clone(memory_format=layout).requires_grad_()
+        optimiser = Optimiser({"w": weight}, Recipe(optimiser=kind, learning_rate=0.1, warmup=0))
+        for progress in (0, 0.5):
+            optimiser.gradients[0].add_(gradient)
+            optimiser.update(progress, 1)
+        results.append((weight.detach(), optimiser.state()))
+    torch.testing.assert_close(*results)
+    assert (results[0][0] - start).abs().mean() > 0.01
 
 
 def test_sgd_follows_caffe_through_a_rate_drop():

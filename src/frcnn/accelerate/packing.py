@@ -11,6 +11,7 @@ from frcnn.models.mobilenet import Block, Excitation
 from frcnn.models.rcnn import RCNN
 from frcnn.models.rewire import is_a
 from frcnn.ops.packed import NarrowLayer, PackedConv, PackedExcite, PackedLinear
+from frcnn.ops.sparse import SparseLinear
 
 OUTPUT_LAYERS = "score", "offset", "salience", "classify"
 _BOTTLENECK = "timm.models.resnet", "Bottleneck"
@@ -38,7 +39,9 @@ def _pack_children(parent: Any, path: tuple[str, ...], dtype: torch.dtype, has_a
             module = PackedConv(
                 module, module.weight, module.bias, module.activation, dtype, may_round=may_round
             )
-        elif type(module) is nn.Linear and "heads" in path:
+        elif isinstance(module, SparseLinear) and dtype == torch.float32:
+            continue
+        elif isinstance(module, nn.Linear) and "heads" in path:
             module = PackedLinear(module, torch.float32 if name in OUTPUT_LAYERS else dtype)
         elif type(module) is nn.Linear and _calls_its_layers(parent):
             gelu = name == "fc1" and _is_exact_gelu(parent.act)

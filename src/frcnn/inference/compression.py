@@ -34,8 +34,8 @@ def compress(
     `model` is a detector or anything that `load` opens, by default the starter. `ranks` has a
     number for each layer; the default is 1,024 and 256, or a quarter of a narrower layer's width.
     Returns the file's `path`, and the counts `weights_before` and `weights_after`.
-    Raises `FrcnnError` for an exported or compressed model, a bad rank, or an `out` that exists
-    without `overwrite`.
+    Raises `FrcnnError` for an exported model, a bad rank, a compressed model without lower `ranks`,
+    or an `out` that exists without `overwrite`.
     """
     path = Path(out)
     if path.suffix != ".safetensors":

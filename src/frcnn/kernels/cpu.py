@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from frcnn.jit import Kernel
-from frcnn.kernels import cpu_conv, cpu_excite, cpu_nms, cpu_overlaps, cpu_roi
+from frcnn.kernels import cpu_conv, cpu_excite, cpu_nms, cpu_overlaps, cpu_roi, cpu_sparse
 from frcnn.padded import Targets
 
 _WINOGRAD_TILES = 192
@@ -81,6 +81,16 @@ def overlaps(
     given = candidates.mT, areas, usable.float(), targets.boxes, targets.ignore, targets.valid
     _launch(cpu_overlaps.overlaps, *map(_array, given + results))
     return results
+
+
+def sparse_product(left: Tensor, right: Tensor) -> Tensor:
+    """`left @ right` in float32, in a time that grows with the values of `left` that are not 0."""
+    shape = math.ceil(len(right) / cpu_sparse.BLOCK), len(left), cpu_sparse.BLOCK
+    lists = np.empty(shape, np.float32), np.empty(shape, np.uint8), np.empty(shape[:2], np.int64)
+    out = torch.empty(len(left), right.shape[1], dtype=torch.float32)
+    _launch(cpu_sparse.gather, _array(left), *lists)
+    _launch(cpu_sparse.multiply, *lists, _array(right), _array(out))
+    return out
 
 
 def winograd_filters(weight: Tensor) -> Tensor:

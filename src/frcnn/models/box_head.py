@@ -9,6 +9,7 @@ from torch.nn import functional as F
 
 from frcnn.config import HeadConfig
 from frcnn.models.conv import Conv
+from frcnn.ops.sparse import SparseLinear
 
 
 class BoxHead(nn.Module):
@@ -32,13 +33,11 @@ class BoxHead(nn.Module):
             )
         )
         shapes = list(pairwise([channels * config.grid[0] * config.grid[1], *config.widths]))
+        ranks = config.ranks or [0] * len(shapes)
+        # Max pooling serves the papers' networks, whose maps come straight from a ReLU.
         self.hidden = nn.ModuleList(
-            nn.Sequential(nn.Linear(inputs, rank, bias=False), nn.Linear(rank, outputs))
-            if rank
-            else nn.Linear(inputs, outputs)
-            for (inputs, outputs), rank in zip(
-                shapes, config.ranks or [0] * len(shapes), strict=True
-            )
+            _hidden_layer(*shape, rank, sparse=number == 0 and config.pooling == "max")
+            for number, (shape, rank) in enumerate(zip(shapes, ranks, strict=True))
         )
         self.score = nn.Linear(config.widths[-1], 1 + classes)
         self.offset = nn.Linear(config.widths[-1], 4 * classes)
@@ -99,6 +98,14 @@ class AgnosticHead(BoxHead):
         kinds = self.classify(evidence).float().log_softmax(2)
         logits = torch.cat([background, quality + kinds], 2)
         return logits, self._regress(x).expand(-1, -1, kinds.shape[2], -1)
+
+
+def _hidden_layer(inputs: int, outputs: int, rank: int, *, sparse: bool) -> nn.Module:
+    """With a `rank`, it is two thin layers with nothing between them."""
+    first = SparseLinear if sparse else nn.Linear
+    if rank:
+        return nn.Sequential(first(inputs, rank, bias=False), nn.Linear(rank, outputs))
+    return first(inputs, outputs)
 
 
 def channels_last_columns(weight: Tensor, channels: int) -> Tensor:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from frcnn.models.branch import Branch
 from frcnn.models.conv import Conv
 from frcnn.models.paper_networks import PAPER_NETWORKS
 from frcnn.models.rcnn import RCNN
+from frcnn.models.svd import assign, hidden_layers, linear_parts
 from frcnn.ops.conv import convolve
 from frcnn.padded import Batch
 
@@ -73,20 +75,24 @@ def from_classifier(
     weights: Mapping[str, Tensor] | None,
     trunk_weights: Mapping[str, Tensor] | None = None,
 ) -> RCNN:
-    """A new detector. Its head takes `fc6` and `fc7` from `weights` where those have its shape."""
+    """A new detector. Its head takes `fc6` and `fc7` from `weights` where those have its shape.
+
+    A layer with a rank takes their truncated SVD.
+    """
     model = RCNN(config, classes, weights, trunk_weights)
-    for head in model.heads:
-        for number, layer in enumerate(head.get_submodule("hidden").children(), 6):
-            weight = (weights or {}).get(f"fc{number}.weight")
-            if not isinstance(layer, nn.Linear):
+    numbers = cycle(range(6, 6 + len(config.head.widths)))
+    for number, layer in zip(numbers, hidden_layers(model), strict=False):
+        parts = linear_parts(layer)
+        if weights is None:  # from scratch, with no norms, the signal must keep its size
+            for part in parts:
+                after = "relu" if part is parts[-1] else "linear"
+                nn.init.kaiming_normal_(part.weight, nonlinearity=after)
+        elif (weight := weights.get(f"fc{number}.weight")) is not None:
+            if weight.flatten(1).shape != (parts[-1].out_features, parts[0].in_features):
                 continue
-            if weights and weight is not None and weight.flatten(1).shape == layer.weight.shape:
-                if number == 6:
-                    weight = channels_last_columns(weight, model.backbone.channels[0])
-                layer.weight.copy_(weight.flatten(1))
-                layer.bias.copy_(weights[f"fc{number}.bias"])
-            elif weights is None:  # from scratch, with no norms, the signal must keep its size
-                nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
+            if number == 6:
+                weight = channels_last_columns(weight, model.backbone.channels[0])
+            assign(layer, weight.flatten(1).float(), weights[f"fc{number}.bias"])
     return model
 
 
@@ -113,8 +119,7 @@ def standardise(model: RCNN, batch: Batch) -> None:
         for layer in model.backbone.modules()
         if isinstance(layer, Conv) and layer.bias is not None
     ]
-    hidden = (layer for head in model.heads for layer in head.get_submodule("hidden").children())
-    layers += [layer for layer in hidden if isinstance(layer, nn.Linear)]
+    layers += [linear_parts(layer)[-1] for layer in hidden_layers(model)]
     hooks = [layer.register_forward_hook(adjust) for layer in layers]
     Branch.losses(model.eval(), batch)
     for hook in hooks:

@@ -70,6 +70,18 @@ def fitting_input(
     return {"input": {name: round(side * growth / 32) * 32 for name, side in sides.items()}}
 
 
+def scaled_anchors(preset: Config, sides: InputConfig) -> dict[str, Any]:
+    """The papers' anchors, and their smallest proposal, keep their share of a resized image.
+
+    Their RPN learns only from anchors that lie inside the image, so larger ones would stay random.
+    """
+    if preset.rpn is None or not preset.rpn.ignore_border:
+        return {}
+    scale = sides.short_side / preset.input.short_side
+    sizes = np.multiply(preset.rpn.anchor_sizes, scale).round().tolist()
+    return {"rpn": {"anchor_sizes": sizes, "min_side": round(preset.rpn.min_side * scale, 1)}}
+
+
 def fitting_limits(config: Config, samples: Sequence[Sample]) -> dict[str, Any]:
     """Raise the limits that crowded images would hit, and shrink anchors for small objects."""
     counts = [len(sample.boxes) for sample in samples]

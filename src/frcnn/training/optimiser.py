@@ -46,16 +46,19 @@ class Optimiser:
             "trunk.backbone.": _TRUNK_RATE,
             READER: _READER_RATE,
         }
+        runs: dict[str, Tensor] = {}
         groups: dict[tuple[float, float], list[Tensor]] = {}
         for (name, weight), piece in zip(
             self.weights.items(), self._flat.split(sizes), strict=True
         ):
             weight.grad = piece.as_strided(weight.shape, weight.stride())
             self.gradients.append(weight.grad)
+            runs[name] = _as_stored(weight)
+            runs[name].grad = piece
             rate = next((rate for part, rate in rates.items() if name.startswith(part)), 1)
             rate *= recipe.bias_rate if name.endswith("bias") else 1
             decay = recipe.weight_decay if weight.ndim > 1 or recipe.decay_biases else 0
-            groups.setdefault((rate * recipe.learning_rate, decay), []).append(weight)
+            groups.setdefault((rate * recipe.learning_rate, decay), []).append(runs[name])
         settings = [
             {"params": p, "peak": rate, "weight_decay": decay}
             for (rate, decay), p in groups.items()
@@ -70,9 +73,12 @@ class Optimiser:
             )
         else:
             self._inner, slots = torch.optim.AdamW(settings, fused=True), ["exp_avg", "exp_avg_sq"]
-        for weight in self.weights.values():
-            self._inner.state[weight] = {slot: torch.zeros_like(weight) for slot in slots}
-            self._inner.state[weight]["step"] = self._flat.new_zeros(())
+        self._slots: dict[str, Tensor] = {}
+        for name, weight in self.weights.items():
+            own = {slot: torch.zeros_like(weight) for slot in slots}
+            own["step"] = self._flat.new_zeros(())
+            self._slots |= {f"{slot}/{name}": tensor for slot, tensor in own.items()}
+            self._inner.state[runs[name]] = own | {slot: _as_stored(own[slot]) for slot in slots}
 
     @property
     def loss_scale(self) -> Tensor:
@@ -81,11 +87,7 @@ class Optimiser:
     def state(self) -> dict[str, Tensor]:
         """The live tensors that make up its state. Copying into them restores it."""
         own = {"rate": self._factor} | ({LOG_SCALE: self._log_scale} if self._scaled else {})
-        return own | {
-            f"{slot}/{name}": tensor
-            for name, weight in self.weights.items()
-            for slot, tensor in self._inner.state[weight].items()
-        }
+        return own | self._slots
 
     def update(self, progress: float, batches: int) -> Tensor:
         """Apply the gradients summed over `batches`, if all are finite. Returns their norm."""
@@ -127,3 +129,8 @@ class Optimiser:
         self._log_scale += torch.where(overflowed, -1.0, 1 / _STEPS_TO_DOUBLE)
         self._log_scale.clamp_(max=_HIGHEST_LOG_SCALE)
         return norm.where(~overflowed, 0.0)
+
+
+def _as_stored(tensor: Tensor) -> Tensor:
+    """Its memory as one run. Fused optimisers would first copy a gradient of any other layout."""
+    return tensor.detach().as_strided((tensor.numel(),), (1,))

@@ -28,6 +28,7 @@ from frcnn.training.defaults import (
     fitting_limits,
     fitting_recipe,
     has_time_for_trunk,
+    scaled_anchors,
 )
 from frcnn.training.mirrors import mirrored_classes
 from frcnn.training.run import Origin, Sources, State
@@ -139,6 +140,7 @@ class Request:
         if start:
             return self._apply(settings, model=_as_learnt(start.config, model)), given
         settings = self._apply(settings, model={"input": published_statistics(model.backbone.name)})
+        settings = self._apply(settings, model=scaled_anchors(base.model, model.input))
         if is_transformer(model.backbone.name):  # a CNN's rate would wreck it
             settings = self._apply(settings, recipe={"frozen_stride": PATCH})
         if sources.init or (sources.backbone_weights and not model.trunk):
