@@ -1,94 +1,101 @@
-"""Train the papers' presets.
+"""Train the papers' presets, and score each on a val split by the VOC07 rule.
 
-python benchmarks/papers.py overfit [NAME ...]   on a CPU: can each fit three bccd images?
-python benchmarks/papers.py voc [NAME ...]       on a GPU: VOC07 mAP on voc2007 val
+python benchmarks/papers.py frozen [NAME ...]   on a CPU: voc2007, with VGG-16's convolutions frozen
+python benchmarks/papers.py cats [NAME ...]     on a CPU: 160 photos of cats, with the whole of fc6
+python benchmarks/papers.py bccd [NAME ...]     on a CPU: every preset, and the four steps
+python benchmarks/papers.py voc [NAME ...]      on a GPU: voc2007, at the papers' sizes
+
+A NAME is a preset, or `alternating`. --out FOLDER keeps the runs, and a later call takes them up.
 """
 
-import shutil
-import sys
-import tempfile
-import time
+import argparse
 from pathlib import Path
 
-from timing import data_folder
+import numpy as np
+from timing import data_folder, workplace
 
 import frcnn
-from frcnn.cli import main
+from frcnn.data.union import select
+from frcnn.data.writer import write_dataset
 
-# The images are 240 pixels high, so anchors and samples shrink to match, as do the fc layers that
-# have no pretrained weights. Dropout and flips, which exist to hinder overfitting, are off.
-OVERFIT_IMAGES = "BloodImage_00001", "BloodImage_00008", "BloodImage_00010"
-OVERFIT_EPOCHS = {"faster-vgg16": 60, "fast-vgg16": 85}  # the others take 70
-SMALL_HEAD = {"sampling": {"count": 64, "positive_fraction": 0.5}, "dropout": 0}
-SMALL_RPN = {
-    "anchor_sizes": [[36, 52, 96]],
-    "min_side": 4,
-    "train_top": (1000, 150),
-    "test_top": (1000, 150),
-}
-VOC_TARGETS = {
-    "faster-vgg16": "0.62",
-    "alternating": "within 0.02 of faster-vgg16",
-    "fast-vgg16": "0.58",
-}
+VGG16 = "fast-vgg16", "faster-vgg16"
+SMALLER = "fast-zf", "faster-zf", "fast-vggm", "faster-vggm"
+PAPER_RANKS = {"model": {"head": {"ranks": (1024, 256)}}}
+CATS = 160
 
 
-def overfit(name, folder):
-    """The same three training images are scored, so this shows learning, not accuracy."""
-    source, data = data_folder() / "bccd", folder / "data"
-    for stem in OVERFIT_IMAGES:
-        for split in ("train", "val"):
-            (data / split).mkdir(parents=True, exist_ok=True)
-            shutil.copy(source / f"JPEGImages/{stem}.jpg", data / split)
-            shutil.copy(source / f"Annotations/{stem}.xml", data / split)
-    preset = "faster-zf" if name == "alternating" else name
-    head = SMALL_HEAD | ({} if "vgg16" in preset else {"widths": (1024, 1024)})
-    model = {"head": head, "search": {"count": 500}} | (
-        {"rpn": SMALL_RPN} if "faster" in preset else {}
-    )
-    run = frcnn.train(
-        data,
-        preset=preset,
-        schedule="alternating" if name == "alternating" else "joint",
-        out=folder / "run",
-        config={"model": model},
-        image_size=240,
-        batch_size=1,
-        learning_rate=3e-3,
-        warmup=0.05,
-        epochs=OVERFIT_EPOCHS.get(preset, 70),
+def train(name, folder, data, *, four_steps="faster-vgg16", **options):
+    """The model of the last epoch, so that val chooses nothing."""
+    if name == "alternating":
+        options |= {"preset": four_steps, "schedule": name}
+    out = folder / name
+    options = {"preset": name, "validate_every": 999} | options
+    return frcnn.train(data, out=out, resume=out.exists(), **options)
+
+
+def frozen(name, folder):
+    """Twice the papers' rate makes up for some of the missing updates."""
+    return train(
+        name,
+        folder,
+        data_folder() / "voc2007",
+        config=PAPER_RANKS,
+        frozen_stride=16,
+        image_size=384,
         flip=False,
-        validate_every=999,
+        epochs=5,
+        learning_rate=2e-3,
     )
-    return f"AP50 {run.scores.ap50:.3f} (target 0.8)"
+
+
+def cats(name, folder):
+    data = folder / "data"
+    if not data.exists():
+        voc = select(frcnn.load_dataset(data_folder() / "voc2007"), ["cat"])
+        splits = {
+            split: [sample for sample in samples if not np.all(sample.ignore)][:CATS]
+            for split, samples in voc.splits.items()
+        }
+        write_dataset(data, "voc", voc.classes, splits)
+    return train(name, folder, data, frozen_stride=16, image_size=288, epochs=8)
+
+
+def bccd(name, folder):
+    """The networks that start from scratch get narrower fc layers."""
+    options = {"config": PAPER_RANKS, "frozen_stride": 16}
+    if name not in VGG16:
+        options = {"config": {"model": {"head": {"widths": (512, 512)}}}, "batch_size": 1}
+    data = data_folder() / "bccd"
+    return train(name, folder, data, four_steps="faster-zf", image_size=240, epochs=3, **options)
 
 
 def voc(name, folder):
     """Batches of 8 at four times the papers' rate, for five minutes."""
-    data, preset = data_folder() / "voc2007", "faster-vgg16" if name == "alternating" else name
-    run = frcnn.train(
-        data,
-        preset=preset,
-        schedule="alternating" if name == "alternating" else "joint",
-        out=folder / "run",
+    return train(
+        name,
+        folder,
+        data_folder() / "voc2007",
         batch_size=8,
         learning_rate=4e-3,
         warmup=0.05,
         minutes=8 if name == "alternating" else 5,
-        validate_every=999,
     )
-    main(["compress", "--model", str(run.folder), "--out", str(folder / "svd.safetensors")])
-    svd = frcnn.evaluate(folder / "svd.safetensors", data).voc07_ap50
-    return f"mAP {run.scores.voc07_ap50:.3f} (target {VOC_TARGETS.get(name)}), with SVD {svd:.3f} (at most 0.01 less)"
 
 
 if __name__ == "__main__":
-    job, *names = sys.argv[1:] or sys.exit(__doc__)
-    every = [
-        f"{kind}-{network}" for network in ("vgg16", "zf", "vggm") for kind in ("faster", "fast")
-    ]
-    for name in names or ([*every, "alternating"] if job == "overfit" else VOC_TARGETS):
-        began = time.perf_counter()
-        with tempfile.TemporaryDirectory() as folder:
-            result = {"overfit": overfit, "voc": voc}[job](name, Path(folder))
-        print(f"| {name} | {result} | {time.perf_counter() - began:.0f} s |", flush=True)
+    jobs = {
+        "frozen": (frozen, VGG16),
+        "cats": (cats, VGG16),
+        "bccd": (bccd, (*VGG16, *SMALLER, "alternating")),
+        "voc": (voc, (*VGG16, "alternating")),
+    }
+    parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("job", choices=jobs)
+    parser.add_argument("names", nargs="*")
+    parser.add_argument("--out")
+    arguments = parser.parse_args()
+    job, names = jobs[arguments.job]
+    with workplace(arguments.out) as folder:
+        for name in arguments.names or names:
+            scores = job(name, Path(folder, arguments.job)).scores
+            print(f"| {name} | mAP {scores.voc07_ap50:.3f} | AP {scores.ap:.3f} |", flush=True)

@@ -39,14 +39,18 @@ LARGE, PAPER, SMALL = (800, 1216), (600, 1000), (375, 500)
 
 def cpu_rows(folder, precision, trained):
     resnet, mobile = (Network(name, "cpu", precision, trained=trained) for name in (RESNET, MOBILE))
-    learning, paths = Network(MOBILE, "cpu", precision, 21), write_photos(folder, 100)
+    small, paths = Network(MOBILE, "cpu", precision, 21), write_photos(folder, 100)
+    large = Network(RESNET, "cpu", precision, 21, sides=PAPER)
     return {
         "Detection, ResNet-50 FPN, 800×1216": Detect(resnet, LARGE),
         "Detection, MobileNet 320, 375×500": Detect(mobile, SMALL),
-        "Detection, the starter against that": Detect(mobile, SMALL, model="starter"),
         "Detection, base against ResNet-50 FPN, 375×500": Detect(resnet, SMALL, model="base"),
+        "Detection of VOC, the starter against MobileNet 320": Detect(
+            small, SMALL, model="starter"
+        ),
+        "Detection of VOC, base against ResNet-50 FPN at 600": Detect(large, SMALL, model="base"),
         "100 JPEGs to JSON, MobileNet 320": Folder(mobile, paths, 1),
-        "Training step, MobileNet 320, batch 4": Step(learning, (320, 448), 4),
+        "Training step, MobileNet 320, batch 4": Step(small, (320, 448), 4),
         "RoIAlign, 1,000 boxes": Pool("cpu", 1000, LARGE, 256, (4, 8, 16, 32)),
         "RoI max pooling, 2,000 boxes": Pool("cpu", 2000, PAPER, 512, (16,)),
         "NMS, 12,000 boxes to 2,000": Suppress("cpu", 12_000, 2000),

@@ -39,6 +39,8 @@ class Network:
     """On a GPU, compile our side at once, instead of when a long job has earned it."""
     trained: bool = False
     """Use torchvision's COCO weights. Random ones leave every proposal in play."""
+    sides: tuple[int, int] | None = None
+    """An image's short side and the limit of its long one, in place of torchvision's."""
 
     def peer(self):
         return self._stock().to(self.device, memory_format=torch.channels_last)
@@ -92,7 +94,8 @@ class Network:
             return vgg_peer(self.classes)
         if self.trained:
             return torchvision.models.get_model(self.variant, weights="DEFAULT").eval()
-        return random_peer(self.variant, photo(375, 500), 1e-5, num_classes=self.classes)
+        sides = dict(zip(("min_size", "max_size"), self.sides or (), strict=False))
+        return random_peer(self.variant, photo(375, 500), 1e-5, num_classes=self.classes, **sides)
 
 
 @dataclass

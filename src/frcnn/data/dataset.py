@@ -91,10 +91,13 @@ def load_dataset(
     only: str | None = None,
     open_images: bool = True,
 ) -> Dataset:
-    """Read a folder, a zip or an annotation file. Nothing is changed, fetched or run.
+    """Read `source`: a folder, a zip or an annotation file. Nothing is changed, fetched or run.
 
+    `images` is the images' folder and `format` the labels', where those cannot be found.
     If the dataset has a val split and one named `only`, the others are passed over.
     With `open_images` false, labels that state their images' sizes are taken on trust.
+    Returns the `classes`, the samples of the `splits`, and the `problems` met on the way.
+    Raises `FrcnnError` if it holds no labels that can be read.
     """
     source = Path(source)
     if not source.exists():

@@ -48,10 +48,12 @@ class Detector:
 
     @property
     def classes(self) -> tuple[str, ...]:
+        """The names that `labels` index."""
         return self.engine.classes
 
     @property
     def config(self) -> Config:
+        """The model's settings, which cannot be changed."""
         return self.engine.config
 
     @property
@@ -91,6 +93,8 @@ class Detector:
 
         `min_score` replaces every class's own threshold. A `tile` of 0 turns tiling off.
         `proposals` replace the RPN's: "selective-search", or boxes [N, 4] for each image.
+        Returns `Detections`, or a list of them for a list.
+        Raises `FrcnnError` for an unreadable image or a bad setting.
         """
         if not isinstance(images, list | tuple):
             return self.run([prepare(images, self.config, proposals, tile)], min_score)[0]
@@ -115,7 +119,8 @@ class Detector:
 
         Decoding overlaps with the network, unless the source is `live`: then each frame is answered
         before the next is asked for. By default, that is any source of pixels but a sequence.
-        With `on_error`, unreadable images go there instead. `widen` is as in `run`.
+        `min_score`, `proposals` and `tile` are as in a call, and `widen` as in `run`.
+        An unreadable image raises a `FrcnnError` or, with `on_error`, goes there instead.
         """
 
         def attempt(job: tuple[S, Any]) -> tuple[S, Prepared] | ImageError:
@@ -183,7 +188,10 @@ class Detector:
         return results
 
     def save(self, path: str | os.PathLike[str], *, half: bool = False) -> None:
-        """Write a model file, replacing any at `path`. `half` stores it in half the space."""
+        """Write a model file, replacing any at `path`. `half` stores it in half the space.
+
+        Raises `FrcnnError` for an exported model, or a `path` that cannot be written.
+        """
         from frcnn.checkpoint.model_file import save_model
 
         save_model(self.torch_engine("Saving").model, Path(path), half=half)

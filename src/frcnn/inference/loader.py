@@ -103,6 +103,7 @@ def from_torchvision(model: Any, classes: Sequence[str] | None = None, **options
     Labels are torchvision's minus one, because the background has none here. `classes` names
     them; the default is COCO's names for 91 outputs, and otherwise torchvision's numbers.
     `options` are those of `load`. The device defaults to the model's.
+    Raises `FrcnnError` for another kind of `model`, or the wrong number of `classes`.
     """
     from frcnn.models.torchvision_import import convert
 

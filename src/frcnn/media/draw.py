@@ -24,9 +24,10 @@ def class_colour(label: int) -> Colour:
 
 
 def draw(source: ImageLike, found: Detections, *, captions: bool = True) -> Image.Image:
-    """A copy of the image, at any scale, with the detections on it.
+    """A copy of `source`, a path, PIL image or RGB array at any scale, with `found` drawn on it.
 
-    Captions give each name and score. In a crowd they shrink, and then give way to a legend.
+    `captions` give each name and score. In a crowd they shrink, and then give way to a legend.
+    Raises `FrcnnError` for an unreadable image.
     """
     image = read_image(source)
     image = image.copy() if image is source else image

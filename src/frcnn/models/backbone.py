@@ -37,7 +37,7 @@ class _TorchvisionMobileNet(nn.Module):
 
 def is_transformer(name: str) -> bool:
     """Whether `name` is a timm model that keeps one grid of patches from start to end."""
-    if name == MOBILENET or name in PAPER_NETWORKS:
+    if name in (MOBILENET, TORCHVISION_MOBILENET, *PAPER_NETWORKS):
         return False
     import timm
 

@@ -38,7 +38,11 @@ MODES = {
 def selective_search(
     image: ImageLike, mode: SearchMode = "fast", seed: int = 0
 ) -> NDArray[np.float32]:
-    """Proposals [N, 4] as x1, y1, x2, y2 in the image's pixels, best first."""
+    """Proposals [N, 4] as x1, y1, x2, y2 in the pixels of `image`, best first.
+
+    `image` is a path, PIL image or RGB array, and `mode` is `single`, `fast` or `quality`. `seed`
+    fixes the random part of the order. Raises `FrcnnError` for an unreadable image or another mode.
+    """
     if mode not in MODES:
         raise SettingsError(f"There is no search mode {mode!r}. Choose from {', '.join(MODES)}.")
     decoded = decode(image, needed=_working_size)
