@@ -176,7 +176,7 @@ class HeadConfig(Settings, frozen=True):
     widths: tuple[Width, ...] = (1024, 1024)
     """The fully connected layers: fc6 and fc7."""
     ranks: tuple[Width, ...] = ()
-    """Each of those layers' rank after truncated SVD."""
+    """Each of those layers' rank after truncated SVD. Pretrained ones start from theirs."""
     dropout: Fraction = 0.0
     """The share of each fully connected layer's outputs that training drops."""
     offset_std: tuple[Positive, Positive, Positive, Positive] = (0.1, 0.1, 0.2, 0.2)

@@ -84,9 +84,9 @@ def from_classifier(
     for number, layer in zip(numbers, hidden_layers(model), strict=False):
         parts = linear_parts(layer)
         if weights is None:  # from scratch, with no norms, the signal must keep its size
-            for part in parts:
-                after = "relu" if part is parts[-1] else "linear"
-                nn.init.kaiming_normal_(part.weight, nonlinearity=after)
+            for part in parts[:-1]:
+                nn.init.kaiming_normal_(part.weight, nonlinearity="linear")
+            nn.init.kaiming_normal_(parts[-1].weight, nonlinearity="relu")
         elif (weight := weights.get(f"fc{number}.weight")) is not None:
             if weight.flatten(1).shape != (parts[-1].out_features, parts[0].in_features):
                 continue
