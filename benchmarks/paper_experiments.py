@@ -1,11 +1,12 @@
 """The papers' cheap experiments, on the models that `papers.py frozen` and `papers.py cats` train.
 
-python benchmarks/paper_experiments.py [recall] [accuracy] [time] [--out FOLDER]
+python benchmarks/paper_experiments.py [recall] [accuracy] [time] [--only PATTERN] [--out FOLDER]
 
 It trains those that FOLDER lacks. `recall` also draws docs/recall.png.
 """
 
 import argparse
+import re
 import statistics
 from functools import partial
 from pathlib import Path
@@ -16,6 +17,7 @@ from matplotlib.figure import Figure
 from timing import data_folder, seconds, workplace
 
 import frcnn
+from frcnn.checkpoint.model_file import save_model
 from frcnn.config import override
 from frcnn.inference.engines.torch_engine import TorchEngine
 from frcnn.inference.loader import load_torch_model
@@ -26,9 +28,9 @@ from frcnn.metrics.scores import score
 from frcnn.models.svd import compress
 from frcnn.training.feature_cache import cache_frozen_maps
 
-EVERY = 4  # of voc2007's val images
+EVERY = 5  # of voc2007's val images
 COUNTS = 10, 30, 100, 300, 1000, 2000
-TIMED_IMAGES = 4
+TIMED_IMAGES = 3
 
 
 def as_trained(model):
@@ -102,11 +104,19 @@ def milliseconds(model, samples):
     return f"{1e3 * statistics.mean(map(seconds, calls)):,.0f}"
 
 
-def table(measure, folder):
+def variant(row, name, folder):
+    """A row's model, which is kept because an SVD takes a minute, and its images."""
+    job, change = ROWS[row]
+    model, samples = trained(job, name, folder)
+    if not (file := folder / "variants" / f"{name}, {row}.safetensors").exists():
+        save_model(change(model), file)
+    return load_torch_model(file), samples
+
+
+def table(measure, folder, only):
     print(f"| {measure.__name__} | {' | '.join(papers.VGG16)} |\n|---|--:|--:|")
-    for row, (job, change) in ROWS.items():
-        models = (trained(job, name, folder) for name in papers.VGG16)
-        cells = [measure(change(model), samples) for model, samples in models]
+    for row in (row for row in ROWS if re.search(only, row)):
+        cells = [measure(*variant(row, name, folder)) for name in papers.VGG16]
         print(f"| {row} | {' | '.join(cells)} |", flush=True)
 
 
@@ -132,15 +142,16 @@ def recall(folder):
 
 
 if __name__ == "__main__":
-    parts = {
-        "recall": recall,
-        "accuracy": partial(table, mean_ap),
-        "time": partial(table, milliseconds),
-    }
     parser = argparse.ArgumentParser(usage=__doc__)
-    parser.add_argument("parts", nargs="*", default=list(parts))
+    parser.add_argument("parts", nargs="*", default=["recall", "accuracy", "time"])
+    parser.add_argument("--only", default="")
     parser.add_argument("--out")
     arguments = parser.parse_args()
+    parts = {
+        "recall": recall,
+        "accuracy": partial(table, mean_ap, only=arguments.only),
+        "time": partial(table, milliseconds, only=arguments.only),
+    }
     with workplace(arguments.out) as folder:
         for part in arguments.parts:
             parts[part](Path(folder))

@@ -13,7 +13,7 @@ def declare(parser: ArgumentParser) -> None:
     add("images", nargs="+", metavar="IMAGES", help="images, or folders of them")
     options.add(parser, "to")
     add("--out", type=Path, required=True, metavar="DIR", help="a new or empty folder")
-    add("--pick", type=int, metavar="N", help="write only the N images most worth correcting")
+    add("--pick", type=int, metavar="N", help="write only N doubtful images, unlike each other")
     options.add(parser, "model", "classes", "min-score", "tile", "device", "precision", "json")
 
 

@@ -60,7 +60,7 @@ def label(
     """Copy `images`, which are files or folders, to the new folder `out` with draft labels.
 
     `to` is the format, and `model` a detector or what `load` opens. `pick` writes only that many
-    images: the ones most worth correcting. `classes` keeps, renames and merges the model's. The
+    images: doubtful ones, unlike each other. `classes` keeps, renames and merges the model's. The
     other options are as in `detect`. An unreadable image is named, and the rest are written.
     A `FrcnnError` is raised for too few images, or an `out` that is used or lies among them.
     """

@@ -1,4 +1,4 @@
-"""Choosing the images that are most worth labelling: uncertain, and unlike each other."""
+"""Choosing the next images to label: uncertain, and unlike each other."""
 
 from collections.abc import Sequence
 
