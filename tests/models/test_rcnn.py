@@ -212,6 +212,20 @@ def test_truncated_svd_is_the_best_approximation_and_exact_at_full_rank():
     torch.testing.assert_close(compress(model, (32, 32)).heads[0](pooled), model.heads[0](pooled))
 
 
+@torch.no_grad()
+def test_regions_that_round_to_the_same_cells_are_judged_once_with_the_same_result():
+    model, sizes, rows = small_model("fast-zf").eval(), torch.tensor([[96.0, 96]] * 2), []
+    features = model.features(torch.rand(1, 96, 96, 3).expand(2, -1, -1, -1) * 255, sizes)
+    corners = torch.randint(0, 9, (500, 4)) * 4.0  # some lie exactly between two cells
+    regions, valid = corners + torch.tensor([0, 0, 40, 40]), torch.rand(500) < 0.9
+    model.heads[0].register_forward_hook(lambda _, given, out: rows.append(given[0].shape[1]))
+    alone = features._replace(maps=[features.maps[0][:1]])
+    once = model.judge(alone, regions[None], valid[None], sizes[:1])
+    each = model.judge(features, regions.expand(2, -1, -1), valid.expand(2, -1), sizes)
+    torch.testing.assert_close(once[:2], tuple(part[:1] for part in each[:2]))
+    assert rows[0] < 250 < rows[1]
+
+
 def test_a_compressed_model_takes_lower_ranks_as_its_original_would():
     model, pooled = small_model("fast-zf").eval(), torch.randn(1, 3, 6, 6, 256)
     once = compress(model, (16, 16))

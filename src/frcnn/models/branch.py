@@ -4,6 +4,7 @@ B images, N regions, K classes. Every shape depends only on the settings and the
 """
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -16,8 +17,9 @@ from frcnn.models.losses import box_loss, class_loss, hint_loss
 from frcnn.models.necks import build_neck
 from frcnn.models.rpn import Features, RegionProposer
 from frcnn.ops.boxes import clip, decode, iou, take
+from frcnn.ops.dispatch import is_eager_cpu
 from frcnn.ops.matcher import match
-from frcnn.ops.roi import pool, pool_regions
+from frcnn.ops.roi import distinct_regions, pool, pool_regions
 from frcnn.ops.sampler import sample
 from frcnn.padded import Batch, PaddedBoxes
 
@@ -117,7 +119,13 @@ class Branch(nn.Module):
             margin = (regions[..., 2:] - regions[..., :2]) * (config.context - 1) / 2
             regions = regions + torch.cat([-margin, margin], 2)
         strides = self.pyramid.strides[: self.config.backbone.levels]
-        return self._head(stage)(pool_regions(features.maps, strides, regions, valid, config), gist)
+        head, pooled = self._head(stage), partial(pool_regions, features.maps, strides)
+        repeats = config.pooling == "max" and len(strides) == 1 and gist is None
+        if repeats and not self.training and is_eager_cpu(regions) and len(regions) == 1:
+            first, places = distinct_regions(regions[0], valid[0], strides[0])
+            logits, offsets = head(pooled(regions[:, first], valid[:, first], config))
+            return logits[:, places], offsets[:, places]
+        return head(pooled(regions, valid, config), gist)
 
     def _head_losses(
         self, features: Features, batch: Batch, proposals: PaddedBoxes

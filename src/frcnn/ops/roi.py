@@ -7,6 +7,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -84,3 +85,16 @@ def pool_regions(
         *config.grid,
         0 if config.pooling == "max" else config.samples,
     )
+
+
+def distinct_regions(boxes: Tensor, valid: Tensor, stride: int) -> tuple[Tensor, Tensor]:
+    """Max pooling rounds `boxes` [N, 4] to whole cells, which makes many of them the same.
+
+    Returns the indices of one of each kind, and each box's place among those.
+    """
+    cells = (boxes / stride).double()
+    kinds = torch.column_stack([(cells + cells.sign() / 2).trunc(), valid])
+    _, first, places = np.unique(kinds.numpy(), True, True, axis=0)
+    # Each new length costs the head's layers a set-up, so lengths go in steps.
+    first = np.resize(first, min(math.ceil(len(first) / 64) * 64, len(boxes)))
+    return torch.from_numpy(first), torch.from_numpy(places.ravel())
