@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta
@@ -347,9 +347,6 @@ class HeldOut(Settings, frozen=True):
     val: tuple[str, ...]
 
 
-S = TypeVar("S", bound=Settings)
-
-
 def merged(old: Any, new: Any) -> Any:
     """Nested dictionaries, with the values of `new` over those of `old`."""
     if isinstance(old, dict) and isinstance(new, Mapping):
@@ -357,7 +354,7 @@ def merged(old: Any, new: Any) -> Any:
     return new
 
 
-def override(settings: S, changes: Mapping[str, Any]) -> S:
+def override[S: Settings](settings: S, changes: Mapping[str, Any]) -> S:
     """A validated copy of `settings` with the nested `changes` applied."""
     try:
         values = merged(msgspec.to_builtins(settings), changes)

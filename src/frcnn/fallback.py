@@ -2,11 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeVar
 
 from frcnn.progress import console
-
-T = TypeVar("T")
 
 # torch on a GPU and on a CPU, cuBLAS and cuDNN.
 _EXHAUSTED = "out of memory", "can't allocate memory", "not enough memory", "alloc_failed"
@@ -30,7 +27,7 @@ class Accelerator:
     """What happens without it."""
     failure: str | None = None
 
-    def attempt(self, fast: Callable[[], T], plain: Callable[[], T]) -> T:
+    def attempt[T](self, fast: Callable[[], T], plain: Callable[[], T]) -> T:
         """`fast()`, or `plain()` from its first failure on.
 
         It is not to blame for an error that `plain` has too, or for a lack of memory.

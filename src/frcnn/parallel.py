@@ -6,10 +6,6 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
-from typing import TypeVar
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 
 def cores() -> int:
@@ -25,7 +21,7 @@ def threads() -> int:
     return min(int(limit), cores()) if limit.isdecimal() and int(limit) else cores()
 
 
-def map_ahead(
+def map_ahead[T, R](
     function: Callable[[T], R], items: Iterable[T], workers: int = 0
 ) -> Generator[R, None, None]:
     """`map`, in order, working only a few items ahead so that memory stays bounded."""

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any
 
 from rich.console import Console
 from rich.progress import (
@@ -14,8 +14,6 @@ from rich.progress import (
     TextColumn,
     TimeRemainingColumn,
 )
-
-T = TypeVar("T")
 
 _IS_EXTRA_PROCESS = os.environ.get("WORLD_SIZE", "1") != "1" and os.environ.get("RANK", "0") != "0"
 _SILENT = ContextVar("silent", default=_IS_EXTRA_PROCESS)
@@ -40,7 +38,7 @@ def silenced(silent: bool = True) -> Iterator[None]:
         _SILENT.reset(token)
 
 
-def track(items: Iterable[T], title: str, total: int | None = None) -> Iterator[T]:
+def track[T](items: Iterable[T], title: str, total: int | None = None) -> Iterator[T]:
     """Yield `items` under a bar with the time remaining, drawn only on a terminal."""
     with Progress(
         TextColumn("{task.description}", markup=False),

@@ -6,9 +6,10 @@ from scenes import photo, small_model
 
 import frcnn
 from frcnn.accelerate import precision
-from frcnn.accelerate.packing import _PackedBottleneck, packed
+from frcnn.accelerate.packing import packed
 from frcnn.inference.engines.torch_engine import TorchEngine
 from frcnn.media.image import EXAMPLE
+from frcnn.models.rewire import Bottleneck
 from frcnn.ops.packed import ONEDNN, PackedExcite
 
 CPU = torch.device("cpu")
@@ -84,6 +85,6 @@ def test_packed_blocks_give_the_plain_ones_maps(backbone, dtype, share, monkeypa
         fast = packed(model, dtype)
         with torch.autocast("cpu", torch.bfloat16, dtype == torch.bfloat16):
             maps = fast.features(*inputs).maps
-    assert any(isinstance(m, _PackedBottleneck) for m in fast.modules()) == ("res" in backbone)
+    assert any(isinstance(m, Bottleneck) for m in fast.modules()) == ("res" in backbone)
     for level, plain in zip(maps, expected, strict=True):
         assert level.dtype == dtype and (level - plain).norm() < share * plain.norm()

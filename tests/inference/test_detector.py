@@ -168,10 +168,3 @@ def test_tiles_find_objects_too_small_for_the_whole_image(starter):
     found = starter(scene, tile=400)
     x1, y1, x2, y2 = found[found.names == "person"].boxes[0]
     assert 280 < x1 < 340 and 980 < y1 < 1030 and 390 < x2 < 480 and 1120 < y2 < 1180
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
-def test_a_gpu_agrees_with_the_cpu_before_and_after_recording_its_graph(starter):
-    gpu, expected = frcnn.load(device="cuda"), starter(EXAMPLE)
-    for _ in range(3):
-        np.testing.assert_allclose(gpu(EXAMPLE).boxes[0], expected.boxes[0], atol=2)

@@ -53,11 +53,35 @@ def check_pool(kernels, seed, count, channels, grid, samples, device="cpu"):
     torch.testing.assert_close(gradients, [f.grad.permute(0, 2, 3, 1) for f in planar], **close)
 
 
+def check_overlaps(kernels, seed, count, objects, device="cpu"):
+    generator = torch.Generator().manual_seed(seed)
+    candidates, boxes = (
+        (random_boxes(generator, 2 * n).view(2, n, 4) / 8).round()  # with ties
+        + torch.tensor([0, 0, 1, 1])
+        for n in (count, objects)
+    )
+    usable, valid, kept = (
+        torch.rand(2, n, generator=generator) < 0.8 for n in (count, objects, objects)
+    )
+    areas = torch.stack([torchvision.ops.box_area(own) for own in candidates])
+    given = candidates, areas, usable, boxes, ~kept, valid
+    results = kernels.overlaps(*(tensor.to(device) for tensor in given))
+    for b, (best, index, covered, chosen) in enumerate(zip(*results, strict=True)):
+        iou = torchvision.ops.box_iou(boxes[b], candidates[b]) * usable[b]
+        shared = iou * (torchvision.ops.box_area(boxes[b])[:, None] + areas[b]) / (1 + iou)
+        ignored, iou = shared * (valid & ~kept)[b, :, None], iou * (valid & kept)[b, :, None]
+        assert torch.equal(best.cpu(), iou.amax(0)) and torch.equal(index.cpu(), iou.argmax(0))
+        torch.testing.assert_close(covered.cpu(), ignored.amax(0))
+        assert torch.equal(chosen.cpu(), ((iou == iou.amax(1, keepdim=True)) & (iou > 0)).any(0))
+
+
 if __name__ == "__main__":
     from frcnn.kernels import gpu
 
     place = "cuda" if torch.cuda.is_available() else "cpu"
-    for case in ((0, 1, 0.47, 1), (1, 300, 0.69, 300), (2, 300, 0.31, 7)):
+    for case in ((0, 1, 0.47, 1), (1, 300, 0.69, 300), (2, 300, 0.31, 7), (3, 1200, 0.613, 900)):
         check_nms(gpu, *case, place)
+    for case in ((0, 1, 1), (1, 1500, 20)):
+        check_overlaps(gpu, *case, place)
     for case in ((0, 5, 3, (2, 3), 2), (1, 3, 260, (1, 2), 1), (2, 8, 5, (3, 2), 0)):
         check_pool(gpu, *case, place)

@@ -6,7 +6,7 @@ import torch
 import torchvision
 from hypothesis import given
 from hypothesis import strategies as st
-from kernels.oracle import check_nms, check_pool
+from kernels.oracle import check_nms, check_overlaps, check_pool
 from torch.nn import functional as F
 
 from frcnn.kernels import cpu
@@ -28,6 +28,11 @@ def test_nms_equals_torchvision(seed, count, threshold, limit):
 )
 def test_pooling_and_its_gradient_equal_torchvision(seed, count, channels, grid, samples):
     check_pool(cpu, seed, count, channels, grid, samples)
+
+
+@given(seeds, st.integers(1, 300), st.integers(1, 30))
+def test_overlaps_equal_torchvision(seed, count, objects):
+    check_overlaps(cpu, seed, count, objects)
 
 
 def test_max_pooling_keeps_the_float32_bin_edges_of_the_original():
@@ -124,10 +129,19 @@ def compile_for_hopper(kernel, kinds, constants, warps):
     return compile(source, GPUTarget("cuda", 90, 32), {"num_warps": warps}).asm["cubin"]
 
 
-def test_triton_nms_compiles_for_sm90():
-    kernel = pytest.importorskip("frcnn.kernels.gpu_nms").nms
-    kinds = {"boxes": "*fp32", "counts": "*i32", "kept": "*i32", "threshold": "fp32"}
-    assert compile_for_hopper(kernel, kinds, {"TILE": 64}, 8)
+@pytest.mark.parametrize("name", ["compare", "choose"])
+def test_triton_nms_compiles_for_sm90(name):
+    kernel = getattr(pytest.importorskip("frcnn.kernels.gpu_nms"), name)
+    kinds = dict.fromkeys(["counts", "found", "kept", "beaten"], "*i32")
+    kinds |= {"boxes": "*fp32", "rivals": "*i64", "threshold": "fp32"}
+    assert compile_for_hopper(kernel, kinds, {"TILE": 64, "TILES": 16}, 4)
+
+
+def test_triton_overlaps_compile_for_sm90():
+    kernel = pytest.importorskip("frcnn.kernels.gpu_overlaps").overlaps
+    kinds = dict.fromkeys(["candidates", "areas", "objects", "best", "covered", "highest"], "*fp32")
+    kinds |= dict.fromkeys(["usable", "ignore", "valid", "chosen"], "*i1") | {"index": "*i64"}
+    assert compile_for_hopper(kernel, kinds, {"BLOCK": 1024}, 4)
 
 
 @pytest.mark.parametrize("samples", [0, 2])

@@ -10,7 +10,6 @@ from torchvision.models.detection._utils import BoxCoder, Matcher
 
 from frcnn.config import HeadConfig
 from frcnn.ops import boxes as geometry
-from frcnn.ops import matcher
 from frcnn.ops.anchors import anchors_at, cell_anchors
 from frcnn.ops.matcher import Matches, match
 from frcnn.ops.nms import nms, soft_suppress, suppress, vote
@@ -81,23 +80,7 @@ def test_matching_equals_torchvision(generator, count):
     assert torch.equal(found.best[1][expected >= 0], expected[expected >= 0])
 
 
-@given(generators, st.booleans())
-def test_the_matching_kernel_equals_the_tensor_form(generator, best_per_object):
-    candidates = random_boxes(generator, 400).view(2, 200, 4).round()  # with ties
-    usable, valid, kept = (torch.rand(2, n, generator=generator) < 0.8 for n in (200, 20, 20))
-    objects = Targets(
-        random_boxes(generator, 40).view(2, 20, 4).round(), valid.long(), ~kept, valid
-    )
-    given = candidates, usable, objects, 0.6, (0.1, 0.3)
-    expected = match(*given, best_per_object=best_per_object)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(matcher, "is_eager_cpu", lambda tensor: False)
-        torch.testing.assert_close(match(*given, best_per_object=best_per_object), expected)
-
-
-def test_matching_memory_does_not_grow_with_the_objects(monkeypatch):
-    monkeypatch.setattr(matcher, "is_eager_cpu", lambda tensor: False)
-
+def test_matching_memory_does_not_grow_with_the_objects():
     def largest_tensor(count):
         flags = torch.ones(1, count, dtype=torch.bool)
         objects = Targets(torch.rand(1, count, 4), flags.long(), ~flags, flags)

@@ -6,13 +6,11 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-T = TypeVar("T")
-R = TypeVar("R")
 
 _OWN_GROUPS: list[ModuleType] = []
 
@@ -67,7 +65,7 @@ def add_across(tensor: "Tensor") -> None:
         _group().all_reduce(tensor)
 
 
-def gather(value: T) -> list[T]:
+def gather[T](value: T) -> list[T]:
     """Every process's `value`, by rank."""
     values: list[Any] = [value] * ranks()
     if ranks() > 1:
@@ -75,7 +73,7 @@ def gather(value: T) -> list[T]:
     return values
 
 
-def share_out(work: Callable[[Sequence[T]], list[R]], items: Sequence[T]) -> list[R]:
+def share_out[T, R](work: Callable[[Sequence[T]], list[R]], items: Sequence[T]) -> list[R]:
     """`work(items)`, with each item done by exactly one process and the results known to all."""
     shares = gather(work(items[rank() :: ranks()]))
     return [shares[index % ranks()][index // ranks()] for index in range(len(items))]

@@ -5,17 +5,13 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import copy_context
-from typing import TypeVar
 
 import torch
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 _FIRST_PROCESS = os.getpid()
 
 
-def in_lanes(function: Callable[[T], R], items: Sequence[T], lanes: int) -> list[R]:
+def in_lanes[T, R](function: Callable[[T], R], items: Sequence[T], lanes: int) -> list[R]:
     """`function` on `lanes` items at a time, each with its share of this thread's torch threads."""
     threads = torch.get_num_threads()
     try:

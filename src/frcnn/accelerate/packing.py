@@ -3,18 +3,17 @@
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from frcnn.accelerate.folding import folded
 from frcnn.models.conv import Conv
 from frcnn.models.mobilenet import Block, Excitation
 from frcnn.models.rcnn import RCNN
-from frcnn.models.rewire import is_a
+from frcnn.models.rewire import Bottleneck, is_a
 from frcnn.ops.packed import NarrowLayer, PackedConv, PackedExcite, PackedLinear
 from frcnn.ops.sparse import SparseLinear
 
 OUTPUT_LAYERS = "score", "offset", "salience", "classify"
-_BOTTLENECK = "timm.models.resnet", "Bottleneck"
 
 
 def packed(model: RCNN, dtype: torch.dtype) -> RCNN:
@@ -34,7 +33,7 @@ def _pack_children(parent: Any, path: tuple[str, ...], dtype: torch.dtype, has_a
             module = NarrowLayer(module)
         elif isinstance(module, Conv):
             # Rounding errors would build up along a backbone's main path, or a deep head's.
-            is_aside = "pyramid" in path or "rpn" in path or is_a(parent, *_BOTTLENECK)
+            is_aside = "pyramid" in path or "rpn" in path or isinstance(parent, Bottleneck)
             may_round = is_aside and not has_amx
             module = PackedConv(
                 module, module.weight, module.bias, module.activation, dtype, may_round=may_round
@@ -55,7 +54,6 @@ def _pack_children(parent: Any, path: tuple[str, ...], dtype: torch.dtype, has_a
             continue
         elif module is getattr(parent, name):
             _pack_children(module, (*path, name), dtype, has_amx)
-            module = _PackedBottleneck(module) if _is_plain_bottleneck(module) else module
         else:
             continue
         setattr(parent, name, module)
@@ -88,27 +86,3 @@ def _excitation_layers(block: Any) -> tuple[nn.Conv2d, nn.Conv2d] | None:
         return None
     is_usual = getattr(first, "activation", None) == "relu" and type(gate) is nn.Hardsigmoid
     return (first, second) if is_usual else None
-
-
-def _is_plain_bottleneck(block: Any) -> bool:
-    """Whether nothing is left of a ResNet block but its convolutions and its last ReLU."""
-    if not is_a(block, *_BOTTLENECK) or type(block.act3) is not nn.ReLU or block._forward_hooks:
-        return False
-    left = {name for name, part in block.named_children() if type(part) is not nn.Identity}
-    is_packed = isinstance(block.conv3, PackedConv)
-    return is_packed and left - {"downsample"} == {"conv1", "conv2", "conv3", "act3"}
-
-
-class _PackedBottleneck(nn.Module):
-    """The last convolution adds itself to the shortcut, which saves two passes over the map.
-
-    Only a stage's first block reads a map that is kept, and its shortcut is a new one.
-    """
-
-    def __init__(self, block: Any) -> None:
-        super().__init__()
-        self.conv1, self.conv2, self.conv3 = block.conv1, block.conv2, block.conv3
-        self.shortcut = block.downsample or nn.Identity()
-
-    def forward(self, x: Tensor) -> Tensor:
-        return self.conv3.direct(self.conv2(self.conv1(x)), onto=self.shortcut(x))

@@ -2,12 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Generic, TypeVar
-
-T = TypeVar("T")
 
 
-class Endings(Generic[T]):
+class Endings[T]:
     def __init__(self) -> None:
         self._within: defaultdict[tuple[str, ...], dict[T, None]] = defaultdict(dict)
         self._whole: defaultdict[tuple[str, ...], dict[T, None]] = defaultdict(dict)

@@ -7,7 +7,7 @@ from contextlib import closing
 from functools import partial
 from itertools import chain, groupby, islice, repeat
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,7 +27,6 @@ if TYPE_CHECKING:
     from frcnn.inference.engines.torch_engine import TorchEngine
     from frcnn.models.rcnn import RCNN
 
-S = TypeVar("S", bound=Source)
 Thresholds = NDArray[np.float32]
 
 _BATCHES_AHEAD = 8
@@ -104,7 +103,7 @@ class Detector:
             found for _, found in self.stream(images, min_score, proposals=proposals, tile=tile)
         ]
 
-    def stream(
+    def stream[S: Source](
         self,
         images: Iterable[S],
         min_score: float | None = None,
@@ -284,7 +283,7 @@ def _is_for_all(proposals: object) -> bool:
     return proposals is None or isinstance(proposals, str | os.PathLike)
 
 
-def _peek_if_live(images: Iterable[S]) -> tuple[Iterable[S], bool]:
+def _peek_if_live[S: Source](images: Iterable[S]) -> tuple[Iterable[S], bool]:
     """The same images, and whether they may be a camera's: late to come, or in one buffer."""
     if isinstance(images, Sequence | np.ndarray):
         return images, False

@@ -12,7 +12,6 @@ from torch import Tensor
 
 from frcnn.jit import Kernel
 from frcnn.kernels import cpu_conv, cpu_excite, cpu_nms, cpu_overlaps, cpu_roi, cpu_sparse
-from frcnn.padded import Targets
 
 _WINOGRAD_TILES = 192
 _POOL = threading.Lock()  # some of Numba's thread pools take one caller at a time
@@ -73,14 +72,12 @@ def unpool(
     return [torch.from_numpy(gradient).to(maps[0]) for gradient in gradients]
 
 
-def overlaps(
-    candidates: Tensor, areas: Tensor, usable: Tensor, targets: Targets
-) -> tuple[Tensor, ...]:
+def overlaps(candidates: Tensor, areas: Tensor, usable: Tensor, *objects: Tensor) -> list[Tensor]:
     kinds = torch.float32, torch.int64, torch.float32, torch.bool
-    results = tuple(torch.zeros(usable.shape, dtype=kind) for kind in kinds)
-    given = candidates.mT, areas, usable.float(), targets.boxes, targets.ignore, targets.valid
-    _launch(cpu_overlaps.overlaps, *map(_array, given + results))
-    return results
+    results = [torch.zeros(usable.shape, dtype=kind) for kind in kinds]
+    given = candidates.mT, areas, usable.float(), *objects
+    _launch(cpu_overlaps.overlaps, *map(_array, (*given, *results)))
+    return [result.to(usable.device) for result in results]
 
 
 def sparse_product(left: Tensor, right: Tensor) -> Tensor:

@@ -4,23 +4,48 @@ import torch
 import triton
 from torch import Tensor
 
-from frcnn.kernels import gpu_nms, gpu_roi
+from frcnn.kernels import gpu_nms, gpu_overlaps, gpu_roi
 
-_NMS_TILE = 64  # a tile of 128 spills registers
+_NMS_TILE, _NMS_TILES = 64, 16  # a tile's bits fill one integer
+_CHOOSE_WARPS = 2
+_CANDIDATES = 1024  # for each program
+_UNFUSED = {"enable_fp_fusion": False}  # products then round as a CPU's do, and so tie alike
 
 
 def nms(boxes: Tensor, scores: Tensor, threshold: float, limit: int) -> Tensor:
     lists, length = scores.shape
     present = scores > -torch.inf
     order = scores.where(present, -torch.inf).argsort(dim=1, descending=True, stable=True)
-    ranked = boxes.take_along_dim(order[..., None], 1).contiguous()
+    ranked = boxes.gather(1, order[..., None].expand(-1, -1, 4)).contiguous()
     counts = present.sum(1, dtype=torch.int32)
-    kept = torch.full((lists, limit), -1, dtype=torch.int32, device=boxes.device)
+    found, kept = torch.zeros_like(counts), counts.new_full((lists, limit), -1)
+    slab, sizes = _NMS_TILE * _NMS_TILES, {"TILE": _NMS_TILE, "TILES": _NMS_TILES} | _UNFUSED
+    rivals, beaten = order.new_empty((lists, slab, _NMS_TILES)), counts.new_zeros((lists, length))
     with torch.cuda.device_of(boxes):
-        gpu_nms.nms[(lists,)](
-            ranked, counts, kept, length, limit, threshold, TILE=_NMS_TILE, num_warps=8
-        )
+        for start in range(0, length, slab):
+            state = counts, found, kept, rivals, beaten, length, limit, start
+            gpu_nms.compare[lists, _NMS_TILES, _NMS_TILES](ranked, threshold, *state, **sizes)
+            gpu_nms.choose[(lists,)](*state, **sizes, num_warps=_CHOOSE_WARPS)
     return order.gather(1, kept.clamp(min=0).long()).where(kept >= 0, -1)
+
+
+def overlaps(*given: Tensor) -> list[Tensor]:
+    _, areas, usable, _, _, valid = given = tuple(tensor.contiguous() for tensor in given)
+    kinds = torch.float32, torch.int64, torch.float32, torch.bool
+    results = [torch.empty_like(usable, dtype=kind) for kind in kinds]
+    highest = areas.new_zeros(valid.shape)
+    with torch.cuda.device_of(areas):
+        for _ in range(2):  # only the second pass knows each object's highest overlap
+            gpu_overlaps.overlaps[triton.cdiv(areas.shape[1], _CANDIDATES), len(areas)](
+                *given,
+                *results,
+                highest,
+                areas.shape[1],
+                valid.shape[1],
+                BLOCK=_CANDIDATES,
+                **_UNFUSED,
+            )
+    return results
 
 
 def _launch(
@@ -51,6 +76,7 @@ def _launch(
                 BLOCK=block,
                 BACKWARD=gradients is not None,
                 num_warps=2,
+                enable_fp_fusion=True,
             )
 
 

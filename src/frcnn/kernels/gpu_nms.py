@@ -1,4 +1,11 @@
-"""Greedy non-maximum suppression in Triton: one program for each score-sorted list."""
+"""Greedy non-maximum suppression in Triton, on score-sorted lists of `boxes` [L, N, 4].
+
+A list goes in slabs of TILES × TILE boxes, from `start`. `compare` finds a slab's overlaps in
+parallel, which leaves `choose`, the serial part, only bits to look at. Of each list, `counts` boxes
+are present, and `found` have their positions in `kept` so far. `rivals` [L, slab, TILES] has a bit
+for each better box of the slab that overlaps a box, and `beaten` [L, N] marks those that a survivor
+of an earlier slab overlaps.
+"""
 
 import triton
 import triton.language as tl
@@ -29,47 +36,82 @@ def _overlaps(
     return (shared > threshold * union) & (shared > 0)
 
 
-@triton.jit(do_not_specialize=["length", "limit"])
-def nms(
+@triton.jit(do_not_specialize=["length", "limit", "start"])
+def compare(
     boxes: tl.tensor,
+    threshold: tl.tensor,
     counts: tl.tensor,
+    found: tl.tensor,
     kept: tl.tensor,
+    rivals: tl.tensor,
+    beaten: tl.tensor,
     length: tl.tensor,
     limit: tl.tensor,
-    threshold: tl.tensor,
+    start: tl.tensor,
     TILE: tl.constexpr,
+    TILES: tl.constexpr,
 ) -> None:
-    """Write the positions of the survivors among the first `counts` [L] of `boxes` [L, N, 4]."""
-    row = tl.program_id(0).to(tl.int64)
+    """One program for each list and pair of tiles."""
+    row, tile, other = tl.program_id(0).to(tl.int64), tl.program_id(1), tl.program_id(2)
+    count, known = tl.load(counts + row), tl.load(found + row)
+    if (start + tile * TILE >= count) | (known >= limit):
+        return
     boxes += row * length * 4
-    kept += row * limit
-    count = tl.load(counts + row)
     lanes = tl.arange(0, TILE)
-    start = count * 0
-    found = count * 0
-    while (start < count) & (found < limit):
-        tile = start + lanes
-        present = tile < count
-        unopposed = present
-        checked = count * 0
-        while checked < found:
-            known = checked + lanes < found
-            earlier = tl.load(kept + checked + lanes, known, 0)
-            hits = _overlaps(boxes, earlier, known, tile, present, threshold)
-            unopposed &= tl.max(hits.to(tl.int32), 0) == 0
-            checked += TILE
-        # Within the tile, a box lives unless a living earlier one overlaps it. Each round settles
+    own = start + tile * TILE + lanes
+    if other <= tile:
+        better = start + other * TILE + lanes
+        hits = _overlaps(boxes, better, better < count, own, own < count, threshold)
+        bits = (hits & (better[:, None] < own[None, :])).to(tl.int64) << lanes[:, None]
+        tl.store(rivals + ((row * TILES + tile) * TILE + lanes) * TILES + other, tl.sum(bits, 0))
+    checked = other * TILE
+    while checked < known:
+        is_known = checked + lanes < known
+        survivors = tl.load(kept + row * limit + checked + lanes, is_known, 0)
+        overlapped = _overlaps(boxes, survivors, is_known, own, own < count, threshold)
+        tl.store(beaten + row * length + own, 1, tl.max(overlapped.to(tl.int32), 0) > 0)
+        checked += TILES * TILE
+
+
+@triton.jit(do_not_specialize=["length", "limit", "start"])
+def choose(
+    counts: tl.tensor,
+    found: tl.tensor,
+    kept: tl.tensor,
+    rivals: tl.tensor,
+    beaten: tl.tensor,
+    length: tl.tensor,
+    limit: tl.tensor,
+    start: tl.tensor,
+    TILE: tl.constexpr,
+    TILES: tl.constexpr,
+) -> None:
+    """One program for each list."""
+    row = tl.program_id(0).to(tl.int64)
+    count, known = tl.load(counts + row), tl.load(found + row)
+    lanes, tiles = tl.arange(0, TILE), tl.arange(0, TILES)
+    living = tl.zeros([TILES], tl.int64)
+    tile = count * 0
+    while (tile < TILES) & (start + tile * TILE < count) & (known < limit):
+        own = start + tile * TILE + lanes
+        words = rivals + ((row * TILES + tile) * TILE + lanes) * TILES
+        earlier = tl.load(words[:, None] + tiles[None, :], tiles[None, :] < tile, 0)
+        near = tl.load(words + tile)
+        free = tl.load(beaten + row * length + own, own < count, 1) == 0
+        free &= tl.max(((earlier & living[None, :]) != 0).to(tl.int32), 1) == 0
+        # Within the tile, a box lives unless a living better one overlaps it. Each round settles
         # at least one more box, and a few rounds usually settle them all.
-        beats = _overlaps(boxes, tile, present, tile, present, threshold)
-        beats &= lanes[:, None] < lanes[None, :]
-        alive = unopposed
-        changed = count * 0 + 1
-        while changed > 0:
-            update = unopposed & (tl.max((beats & alive[:, None]).to(tl.int32), 0) == 0)
-            changed = tl.sum((update != alive).to(tl.int32), 0)
-            alive = update
-        slots = found + tl.cumsum(alive.to(tl.int32), 0) - 1
-        tl.store(kept + slots, tile, alive & (slots < limit))
-        found += tl.sum(alive.to(tl.int32), 0)
-        start += TILE
-        tl.debug_barrier()
+        alive = free
+        word = tl.sum(alive.to(tl.int64) << lanes, 0)
+        before = word ^ 1
+        while word != before:
+            before = word
+            alive = free & ((near & word) == 0)
+            word = tl.sum(alive.to(tl.int64) << lanes, 0)
+        living = tl.where(tiles == tile, word, living)
+        slots = known + tl.cumsum(alive.to(tl.int32), 0) - 1
+        tl.store(kept + row * limit + slots, own, alive & (slots < limit))
+        known += tl.sum(alive.to(tl.int32), 0)
+        tile += 1
+    tl.debug_barrier()  # every thread has read what this replaces
+    tl.store(found + row, known)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple, TypeGuard
 
 import numpy as np
 from numpy.typing import NDArray
@@ -95,6 +95,12 @@ def decode(
         rgb = rgb.transpose(_UPRIGHT[orientation])
     turned = upright and orientation in (5, 6, 7, 8)
     return Decoded(rgb, (height, width) if turned else (width, height), turned)
+
+
+def is_rgb(source: object) -> TypeGuard[NDArray[np.uint8]]:
+    """Whether it is an array that `decode` would leave as it is."""
+    is_bytes = isinstance(source, np.ndarray) and source.dtype == np.uint8
+    return is_bytes and source.shape[2:] == (3,) and 0 < source.size <= 3 * MAX_PIXELS
 
 
 def read_image(source: ImageLike, intensity: Intensity | None = None) -> Image.Image:

@@ -55,5 +55,6 @@ class Conv(nn.Conv2d):
         centre = norm.running_mean if self.bias is None else norm.running_mean - self.bias
         return self.weight * scale[:, None, None, None], norm.bias - centre * scale
 
-    def forward(self, input: Tensor) -> Tensor:
-        return convolve(input, self, *self.folded(), self.activation)
+    def forward(self, input: Tensor, onto: Tensor | None = None) -> Tensor:
+        """A shortcut `onto` joins before the activation, and may be overwritten."""
+        return convolve(input, self, *self.folded(), self.activation, onto)

@@ -96,4 +96,32 @@ def rewire(network: nn.Module) -> list[Tensor]:
         if module is not None and type(module) in _ACTIVATIONS:
             conv.activation = _ACTIVATIONS[type(module)]
             network.set_submodule(name, nn.Identity())
+    for block, name in names.items():
+        if _is_plain_bottleneck(block):
+            network.set_submodule(name, Bottleneck(block))
     return outputs
+
+
+def _is_plain_bottleneck(block: Any) -> bool:
+    """Whether nothing is left of a ResNet block but its convolutions and its last ReLU."""
+    if not is_a(block, "timm.models.resnet", "Bottleneck") or block._forward_hooks:
+        return False
+    left = {name for name, part in block.named_children() if type(part) is not nn.Identity}
+    ends_plainly = isinstance(block.conv3, Conv) and type(block.act3) is nn.ReLU
+    return ends_plainly and left - {"downsample"} == {"conv1", "conv2", "conv3", "act3"}
+
+
+class Bottleneck(nn.Module):
+    """A ResNet block whose last convolution adds the shortcut, which saves passes over the map.
+
+    Only a stage's first block reads a map that is kept, and its shortcut is a new one.
+    """
+
+    def __init__(self, block: Any) -> None:
+        super().__init__()
+        self.conv1, self.conv2, self.conv3 = block.conv1, block.conv2, block.conv3
+        self.conv3.activation = "relu"
+        self.downsample = block.downsample or nn.Identity()
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.conv3(self.conv2(self.conv1(x)), self.downsample(x))

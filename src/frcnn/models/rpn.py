@@ -5,6 +5,7 @@ B images, A anchors per cell, N anchors on a level, S sampled anchors. Maps are 
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -20,6 +21,7 @@ from frcnn.ops.matcher import match
 from frcnn.ops.nms import suppress
 from frcnn.ops.roi import pool
 from frcnn.ops.sampler import sample
+from frcnn.ops.streams import side_by_side
 from frcnn.padded import PaddedBoxes, Targets
 
 
@@ -79,21 +81,26 @@ class RegionProposer(nn.Module):
         """The proposal layer: top-N, decode, clip, size filter, NMS, top-N."""
         config, (before, after) = self.config, top
         floor = 0.0 if self.training else config.min_score
-        each = []
-        for level, level_map in enumerate(features.maps):
-            logits, offsets = self.predict(level_map)
-            if config.filter_first:
-                every = clip(decode(offsets.float(), self.anchors(features, level)), sizes)
-                logits = logits.where(shortest_side(every) >= config.min_side, -math.inf)
-            # Padding first gives every level, however small, a list of the same length.
-            logits, index = F.pad(logits, (0, before), value=-math.inf).topk(before)
-            index = index.clamp(max=offsets.shape[1] - 1)
-            each.append((logits, take(offsets, index), self.anchors(features, level, index)))
+        jobs = [partial(self._best, features, sizes, n, before) for n in range(len(features.maps))]
+        each = side_by_side(sizes.device, jobs)
         logits, offsets, anchors = (torch.stack(levels, 1) for levels in zip(*each, strict=True))
         candidates = clip(decode(offsets.float(), anchors).flatten(1, 2), sizes).view_as(anchors)
         objectness = logits.sigmoid().where(logits > -math.inf, -math.inf)
         usable = (shortest_side(candidates) >= config.min_side) & (objectness >= floor)
         return suppress(candidates, objectness.where(usable, -math.inf), config.nms_iou, after)
+
+    def _best(
+        self, features: Features, sizes: Tensor, level: int, count: int
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The logits, offsets and anchors of a level's `count` best-scored anchors."""
+        logits, offsets = self.predict(features.maps[level])
+        if self.config.filter_first:
+            every = clip(decode(offsets.float(), self.anchors(features, level)), sizes)
+            logits = logits.where(shortest_side(every) >= self.config.min_side, -math.inf)
+        # Padding first gives every level, however small, a list of the same length.
+        logits, index = F.pad(logits, (0, count), value=-math.inf).topk(count)
+        index = index.clamp(max=offsets.shape[1] - 1)
+        return logits, take(offsets, index), self.anchors(features, level, index)
 
     def losses(self, features: Features, sizes: Tensor, targets: Targets) -> dict[str, Tensor]:
         config, rules = self.config, self.config.sampling

@@ -40,9 +40,16 @@ def _is_pointwise(layer: nn.Conv2d) -> bool:
 
 
 def convolve(
-    x: Tensor, layer: nn.Conv2d, weight: Tensor, bias: Tensor | None, activation: str = "none"
+    x: Tensor,
+    layer: nn.Conv2d,
+    weight: Tensor,
+    bias: Tensor | None,
+    activation: str = "none",
+    onto: Tensor | None = None,
 ) -> Tensor:
-    """Convolve with the geometry of `layer` and the given weights, and apply `activation`."""
+    """Convolve with the geometry of `layer` and the given weights, add `onto`, and activate."""
+    if onto is not None:
+        return _activate(convolve(x, layer, weight, bias) + onto, activation)
     learns = any(part is not None and part.requires_grad for part in (x, weight, bias))
     if not is_eager_cpu(x) or (learns and torch.is_grad_enabled()) or x.numel() < _WORTH_PACKING:
         return _plain(x, layer, weight, bias, activation)

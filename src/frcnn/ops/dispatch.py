@@ -5,15 +5,11 @@ from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
 from types import ModuleType
-from typing import ParamSpec, TypeVar
 
 import torch
 from torch import Tensor
 
 from frcnn.fallback import Accelerator
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 TRITON = Accelerator("Triton", "NMS and pooling run on the CPU")
 
@@ -32,7 +28,7 @@ def cpu_kernels() -> ModuleType:
     return import_module("frcnn.kernels.cpu")
 
 
-def with_kernels(device: torch.device, call: Callable[[ModuleType], T]) -> T:
+def with_kernels[T](device: torch.device, call: Callable[[ModuleType], T]) -> T:
     """`call` on Triton's kernels, which need a C compiler as they run, or else on the CPU's."""
     if not has_gpu_kernels(device):
         return call(cpu_kernels())
@@ -41,7 +37,7 @@ def with_kernels(device: torch.device, call: Callable[[ModuleType], T]) -> T:
     )
 
 
-def operator(function: Callable[P, T]) -> Callable[P, T]:
+def operator[**P, T](function: Callable[P, T]) -> Callable[P, T]:
     """`function` as `torch.ops.frcnn` has it. `custom_op` would import torch's whole compiler."""
     name = function.__name__
     torch.library.define(f"frcnn::{name}", torch.library.infer_schema(function, mutates_args=()))

@@ -133,9 +133,10 @@ class PackedConv(nn.Module):
     def _winograd(self) -> _Products:
         return _Products(cpu_kernels().winograd_filters(self.direct.weight.to_dense()))
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, onto: Tensor | None = None) -> Tensor:
+        """A shortcut `onto` comes only to a 1×1 layer with a ReLU."""
         if not self._suits_winograd or x.numel() < _WINOGRAD_MIN_CELLS * x.shape[1]:
-            return self.direct(x)
+            return self.direct(x, onto)
         maps = x.to(self.direct.dtype).permute(0, 2, 3, 1)
         out = cpu_kernels().winograd(maps, self._winograd, self._bias, self._relu)
         return out.permute(0, 3, 1, 2)

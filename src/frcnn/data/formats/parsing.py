@@ -5,7 +5,7 @@ import io
 import json
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 from xml.etree.ElementTree import Element, ParseError
 
 import msgspec
@@ -21,8 +21,6 @@ MAX_NESTING = 64
 MAX_ALIASES = 16
 _GLIMPSE = 2**16
 _IGNORED = "difficult", "iscrowd", "isgroupof", "ignore"
-
-T = TypeVar("T")
 
 
 def read_bytes(path: Path, limit: int = MAX_BYTES) -> bytes:
@@ -57,17 +55,17 @@ def read_lines(path: Path) -> list[str]:
     return [line.strip() for line in read_text(path).splitlines() if line.strip()]
 
 
-def read_json(path: Path, shape: type[T]) -> T:
+def read_json[T](path: Path, shape: type[T]) -> T:
     return _parse_json(read_bytes(path), shape, str(path))
 
 
-def read_json_lines(path: Path, shape: type[T]) -> Iterator[tuple[int, T]]:
+def read_json_lines[T](path: Path, shape: type[T]) -> Iterator[tuple[int, T]]:
     for index, line in enumerate(read_bytes(path).removeprefix(codecs.BOM_UTF8).splitlines(), 1):
         if line.strip():
             yield index, _parse_json(line, shape, f"{path}: line {index}")
 
 
-def _parse_json(content: bytes, shape: type[T], place: str) -> T:
+def _parse_json[T](content: bytes, shape: type[T], place: str) -> T:
     try:
         try:
             return msgspec.json.decode(content, type=shape, strict=False)

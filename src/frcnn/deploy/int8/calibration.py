@@ -1,7 +1,6 @@
 """What both runtimes' quantisers start from."""
 
 from collections.abc import Sequence
-from typing import TypeVar
 
 import numpy as np
 
@@ -16,10 +15,8 @@ NARROWEST = 32
 _IMAGES = 100
 _MOST_IN_HEADS = 16
 
-Layer = TypeVar("Layer")
 
-
-def sturdy(products: Sequence[Layer]) -> Sequence[Layer]:
+def sturdy[Layer](products: Sequence[Layer]) -> Sequence[Layer]:
     """Those of a graph's wide matrix products, in order, that bear int8.
 
     More than heads could hold means a transformer, whose first blocks cause half of its error.

@@ -7,15 +7,16 @@ from contextlib import nullcontext
 from functools import partial
 from itertools import chain
 from operator import attrgetter
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from frcnn.accelerate.device import choose_device, using
 from frcnn.accelerate.lanes import in_lanes
-from frcnn.accelerate.network import FastNetwork
+from frcnn.accelerate.network import FastNetwork, Pending
 from frcnn.accelerate.precision import half_precision, resolve_precision
 from frcnn.config import Config, Precision
 from frcnn.errors import FrcnnError
@@ -32,9 +33,6 @@ _IMAGES_WORTH_COMPILING = 30_000
 _GPU_BATCH = 8
 _MOST_LANES = 4  # more would wait for the interpreter lock
 _LANE_PIXELS = 640 * 640  # larger images keep all the cores busy, and take much memory each
-
-
-T = TypeVar("T")
 
 
 class _Form(NamedTuple):
@@ -115,24 +113,24 @@ class TorchEngine:
 
     def stack(self, inputs: Sequence[Input]) -> tuple[Tensor, Tensor]:
         """The network's images and sizes."""
-        settings = self.config.input
-        width, height = map(settings.padded, inputs[0].size)
-        shape = len(inputs), height, width, 3
-        if settings.resize == "bilinear":
-            images = torch.zeros(shape, device=self.device)
-        else:
-            images = torch.zeros(shape, dtype=torch.uint8, pin_memory=self._on_gpu)
+        width, height = map(self.config.input.padded, inputs[0].size)
+        is_resized = all(item.pixels.shape[1::-1] == item.size for item in inputs)
+        dtype = torch.uint8 if is_resized else torch.float32
+        images = torch.zeros((len(inputs), height, width, 3), dtype=dtype, device=self.device)
         for canvas, (pixels, (width, height), _) in zip(images, inputs, strict=True):
-            if settings.resize == "bilinear":
-                whole = torch.tensor(pixels).to(self.device)[None].permute(0, 3, 1, 2)
-                planes = whole.to(torch.float32, memory_format=torch.contiguous_format)
-                resized = F.interpolate(planes, (height, width), mode="bilinear")
-                canvas[:height, :width] = resized[0].permute(1, 2, 0)
-            else:
-                canvas.numpy()[:height, :width] = pixels
+            # A GPU fetches one image from pinned memory while the next is being put there.
+            whole = torch.empty(pixels.shape, dtype=torch.uint8, pin_memory=self._on_gpu)
+            whole.numpy()[:] = pixels
+            whole = whole.to(self.device, non_blocking=self._on_gpu)
+            if not is_resized:
+                planes = whole.permute(2, 0, 1)[None].to(
+                    dtype, memory_format=torch.contiguous_format
+                )
+                whole = F.interpolate(planes, (height, width), mode="bilinear")[0].permute(1, 2, 0)
+            canvas[:height, :width] = whole
         return images, torch.tensor([item.size for item in inputs], dtype=torch.float32)
 
-    def _with_fallbacks(self, job: Callable[[_Form], T]) -> Callable[[], T]:
+    def _with_fallbacks[T](self, job: Callable[[_Form], T]) -> Callable[[], T]:
         """`job` on the fastest form of the model, and on a plainer one if that fails."""
 
         def in_precision(precision: Precision) -> Callable[[], T]:
@@ -166,15 +164,15 @@ class TorchEngine:
             results = in_lanes(detect, batches, lanes)
         else:
             results = list(map(detect, batches))
-        outputs = dict(zip(chain(*order), chain(*results), strict=True))
+        outputs = dict(zip(chain(*order), chain(*map(_unpad, results)), strict=True))
         return [outputs[index] for index in range(len(inputs))]
 
     def _detect_batch(
         self, network: FastNetwork, min_score: float, batch: Sequence[Input]
-    ) -> list[Output]:
+    ) -> Pending:
         given = [item.proposals for item in batch if item.proposals is not None]
         proposals = PaddedBoxes.unscored(*stack_padded(given)) if given else None
-        return _unpad(network.detect(*self.stack(batch), torch.tensor(min_score), proposals))
+        return network.detect(*self.stack(batch), torch.tensor(min_score), proposals)
 
     def _batches(self, inputs: Sequence[Input]) -> Iterator[list[int]]:
         """Only inputs of one padded size go together, so that no result depends on another."""
@@ -195,8 +193,6 @@ def _is_imported(config: Config) -> bool:
     return config.input.resize == "bilinear" and not config.class_min_scores
 
 
-def _unpad(found: PaddedBoxes) -> list[Output]:
-    return [
-        Output(boxes[valid], scores[valid], labels[valid])
-        for boxes, scores, labels, valid in zip(*(t.cpu().numpy() for t in found), strict=True)
-    ]
+def _unpad(pending: Pending) -> list[Output]:
+    tables = (table[table[:, 6] > 0] for table in pending())
+    return [Output(t[:, :4].copy(), t[:, 4].copy(), t[:, 5].astype(np.int64)) for t in tables]

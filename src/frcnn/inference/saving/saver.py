@@ -3,15 +3,12 @@
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cache, partial
-from typing import TypeVar
 
 from frcnn.inference.detector import Detector
 from frcnn.inference.result import Result
 from frcnn.inference.saving import labels, tables
 from frcnn.inference.saving.pictures import Painter
 from frcnn.inference.saving.places import Places
-
-T = TypeVar("T")
 
 
 @contextmanager
@@ -26,7 +23,7 @@ def saving(
 ) -> Iterator[tables.Add]:
     """Yields the function that saves a result. What came before a failure or Ctrl-C is kept."""
 
-    def keep(output: AbstractContextManager[T]) -> T:
+    def keep[T](output: AbstractContextManager[T]) -> T:
         """Enter it, to be left as if all were well, whatever happens to the others."""
         own = ExitStack()
         stack.callback(own.close)
