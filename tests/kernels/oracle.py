@@ -3,6 +3,7 @@
 import torch
 import torchvision
 from scenes import random_boxes
+from torch.nn import functional as F
 
 
 def check_nms(kernels, seed, count, threshold, limit, device="cpu"):
@@ -75,8 +76,32 @@ def check_overlaps(kernels, seed, count, objects, device="cpu"):
         assert torch.equal(chosen.cpu(), ((iou == iou.amax(1, keepdim=True)) & (iou > 0)).any(0))
 
 
+def check_layer(kernels, channels, size, activation, shortcut, device):
+    """A convolution, a frozen norm, a shortcut and an activation, and their gradients."""
+    torch.manual_seed(0)
+    conv = torch.nn.Conv2d(channels, channels, size, padding=size // 2, bias=False).to(device)
+    norm = torch.nn.BatchNorm2d(channels).to(device).eval()
+    for numbers in (norm.weight, norm.bias, norm.running_mean, norm.running_var):
+        torch.nn.init.uniform_(numbers, 0.5, 2)
+    x, upstream = (2 * torch.randn(2, channels, 5, 7, device=device) for _ in range(2))
+    learning = x.requires_grad_(), conv.weight, norm.weight, norm.bias
+
+    def ours():
+        weight, bias = kernels.fold(conv.weight, norm, torch.float32)
+        out = F.conv2d(x, weight, padding=size // 2)
+        return kernels.finish(out, bias, x if shortcut else None, activation)
+
+    expected = getattr(F, activation, torch.clone)(norm(conv(x)) + x * shortcut)
+    results = [(out, *torch.autograd.grad(out, learning, upstream)) for out in (ours(), expected)]
+    torch.testing.assert_close(*results, atol=1e-3, rtol=1e-3)
+    with torch.no_grad():
+        torch.testing.assert_close(ours(), expected, atol=1e-3, rtol=1e-3)
+        x[0, 0, 0, 0] = torch.nan
+        assert ours()[0, :, 0, 0].isnan().all()
+
+
 if __name__ == "__main__":
-    from frcnn.kernels import gpu
+    from frcnn.kernels import gpu, gpu_conv
 
     place = "cuda" if torch.cuda.is_available() else "cpu"
     for case in ((0, 1, 0.47, 1), (1, 300, 0.69, 300), (2, 300, 0.31, 7), (3, 1200, 0.613, 900)):
@@ -85,3 +110,6 @@ if __name__ == "__main__":
         check_overlaps(gpu, *case, place)
     for case in ((0, 5, 3, (2, 3), 2), (1, 3, 260, (1, 2), 1), (2, 8, 5, (3, 2), 0)):
         check_pool(gpu, *case, place)
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        for case in ((3, 1, "none", False), (120, 3, "relu", True), (8, 3, "hardswish", False)):
+            check_layer(gpu_conv, *case, place)

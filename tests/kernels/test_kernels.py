@@ -126,7 +126,9 @@ def compile_for_hopper(kernel, kinds, constants, warps):
         for name in kernel.arg_names
     }
     source = ASTSource(kernel, signature, constants)
-    return compile(source, GPUTarget("cuda", 90, 32), {"num_warps": warps}).asm["cubin"]
+    return compile(
+        source, GPUTarget("cuda", 90, 32), {"num_warps": warps, "enable_fp_fusion": True}
+    ).asm["cubin"]
 
 
 @pytest.mark.parametrize("name", ["compare", "choose"])
@@ -142,6 +144,15 @@ def test_triton_overlaps_compile_for_sm90():
     kinds = dict.fromkeys(["candidates", "areas", "objects", "best", "covered", "highest"], "*fp32")
     kinds |= dict.fromkeys(["usable", "ignore", "valid", "chosen"], "*i1") | {"index": "*i64"}
     assert compile_for_hopper(kernel, kinds, {"BLOCK": 1024}, 4)
+
+
+@pytest.mark.parametrize("name", ["finish", "unfinish", "fold", "unfold"])
+def test_triton_layers_compile_for_sm90(name):
+    kernel = getattr(pytest.importorskip("frcnn.kernels.gpu_layers"), name)
+    halves = "out", "onto", "upstream", "rectified", "gradient", "folded", "of_folded"
+    kinds = dict.fromkeys(kernel.arg_names, "*fp32") | dict.fromkeys(halves, "*bf16")
+    kinds |= dict.fromkeys(["cells", "channels", "activation", "length"], "i32") | {"eps": "fp32"}
+    assert compile_for_hopper(kernel, kinds, {kernel.arg_names[-1]: 64}, 4)
 
 
 @pytest.mark.parametrize("samples", [0, 2])

@@ -56,13 +56,11 @@ def prepare(
     tiles = tile_windows(size, tile) if tile else []
 
     def make_input(part: Image.Image, size: Size, settings: InputConfig) -> Input:
-        target = settings.resized(*size)
+        target, boxes = settings.resized(*size), None if search else _given(proposals)
         if search:
             from frcnn.proposals.cache import cached_search
 
             boxes = cached_search(part, config.search)
-        else:
-            boxes = _given(proposals)
         # An image that needs tiles is too large to leave to the engine, which resizes in floats.
         if settings.resize == "antialias" or tiles:
             part = part.resize(target, Image.Resampling.BILINEAR, reducing_gap=3)

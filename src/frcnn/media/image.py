@@ -99,8 +99,9 @@ def decode(
 
 def is_rgb(source: object) -> TypeGuard[NDArray[np.uint8]]:
     """Whether it is an array that `decode` would leave as it is."""
-    is_bytes = isinstance(source, np.ndarray) and source.dtype == np.uint8
-    return is_bytes and source.shape[2:] == (3,) and 0 < source.size <= 3 * MAX_PIXELS
+    if not isinstance(source, np.ndarray) or source.dtype != np.uint8:
+        return False
+    return source.shape[2:] == (3,) and 0 < source.size <= 3 * MAX_PIXELS
 
 
 def read_image(source: ImageLike, intensity: Intensity | None = None) -> Image.Image:

@@ -1,11 +1,13 @@
 """The one convolution layer: weights, an optional frozen batch norm, and an activation."""
 
+from types import ModuleType
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from frcnn.ops.conv import convolve
+from frcnn.ops.dispatch import fused, running_type
 
 
 class FrozenNorm(nn.Module):
@@ -57,4 +59,11 @@ class Conv(nn.Conv2d):
 
     def forward(self, input: Tensor, onto: Tensor | None = None) -> Tensor:
         """A shortcut `onto` joins before the activation, and may be overwritten."""
-        return convolve(input, self, *self.folded(), self.activation, onto)
+        if self.norm is None or self.bias is not None:
+            weights = self.folded()
+        else:
+            weights = fused(input, self._fold_with, self.folded)
+        return convolve(input, self, *weights, self.activation, onto)
+
+    def _fold_with(self, kernels: ModuleType) -> tuple[Tensor, Tensor | None]:
+        return kernels.fold(self.weight, self.norm, running_type(self.weight))

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from frcnn.ops.dispatch import cpu_kernels, is_eager_cpu
+from frcnn.ops.dispatch import cpu_kernels, fused, is_eager_cpu, running_type
 from frcnn.ops.packed import ONEDNN, PackedConv, can_pack
 
 _WORTH_PACKING = 200_000  # values in the input
@@ -48,13 +48,17 @@ def convolve(
     onto: Tensor | None = None,
 ) -> Tensor:
     """Convolve with the geometry of `layer` and the given weights, add `onto`, and activate."""
+    if x.is_cuda and bias is not None:
+        out = _plain(x, layer, weight, None, "none")
+        plain = partial(_finish, out, bias, onto, activation)
+        return fused(out, lambda kernels: kernels.finish(out, bias, onto, activation), plain)
     if onto is not None:
         return _activate(convolve(x, layer, weight, bias) + onto, activation)
     learns = any(part is not None and part.requires_grad for part in (x, weight, bias))
     if not is_eager_cpu(x) or (learns and torch.is_grad_enabled()) or x.numel() < _WORTH_PACKING:
         return _plain(x, layer, weight, bias, activation)
     # Frozen layers and the proposal layer need no gradient, so they can run as in detection.
-    dtype = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else weight.dtype
+    dtype = running_type(weight)
     plain = partial(_plain, x, layer, weight, bias, activation)
     if not can_pack(dtype):
         return plain()
@@ -75,6 +79,11 @@ def _plain(
     else:
         out = F.conv2d(x, weight, bias, layer.stride, layer.padding, layer.dilation, layer.groups)
     return _activate(out, activation)
+
+
+def _finish(out: Tensor, bias: Tensor, onto: Tensor | None, activation: str) -> Tensor:
+    out = out + bias.to(out.dtype)[:, None, None]
+    return _activate(out if onto is None else out + onto, activation)
 
 
 def _activate(out: Tensor, activation: str) -> Tensor:

@@ -37,6 +37,19 @@ def with_kernels[T](device: torch.device, call: Callable[[ModuleType], T]) -> T:
     )
 
 
+def fused[T](tensor: Tensor, call: Callable[[ModuleType], T], plain: Callable[[], T]) -> T:
+    """`call` on the Triton kernels around a convolution. torch's compiler would write its own."""
+    if not tensor.is_cuda or torch.compiler.is_compiling() or not has_gpu_kernels(tensor.device):
+        return plain()
+    return TRITON.attempt(lambda: call(import_module("frcnn.kernels.gpu_conv")), plain)
+
+
+def running_type(weight: Tensor) -> torch.dtype:
+    """The type that a layer with this `weight` runs in."""
+    device = weight.device.type
+    return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else weight.dtype
+
+
 def operator[**P, T](function: Callable[P, T]) -> Callable[P, T]:
     """`function` as `torch.ops.frcnn` has it. `custom_op` would import torch's whole compiler."""
     name = function.__name__

@@ -28,10 +28,10 @@ def sorted_edges(image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             keys[down, p] = np.int32(np.sqrt(squares[p]) * np.float32(_STEPS) + np.float32(0.5))
     keys[0, width - 1 :: width] = absent
 
-    places = np.zeros(absent + 2, np.uint32)
+    tally = np.zeros(absent + 2, np.uint32)
     for key in keys.ravel():
-        places[key + 1] += 1
-    places = places.cumsum()
+        tally[key + 1] += 1
+    places = tally.cumsum()
     count = places[absent]
     edges, weights = np.empty(2 * pixels, np.uint32), np.empty(2 * pixels, np.float32)
     for key in range(absent):

@@ -64,7 +64,7 @@ def mirrored_classes(
         for look in looks:
             swapped &= np.minimum(look.kept, look.kept.T) < _KEPT
         # A flipped d is more like h than like d, but it is most like b.
-        distance = sum(look.distance for look in looks)
+        distance = np.sum([look.distance for look in looks], 0)
         best = distance == np.min(distance, 1, keepdims=True)
         for look in looks:
             swapped |= look.swapped(share=0.4, sigmas=3) & best & best.T

@@ -98,7 +98,9 @@ class Teacher:
         samples = samples[:_MOST_HINTS]
         few = samples[:: math.ceil(len(samples) / _HINT_BASIS_IMAGES)]
         cells = torch.cat([self._features(sample).flatten(0, 1) for sample in few])
-        mean, axes = cells.mean(0), torch.linalg.eigh(cells.T.cov()).eigenvectors[:, -_HINT_WIDTH:]
+        # In float32, channels that never vary can make the axes NaN.
+        axes = torch.linalg.eigh(cells.double().T.cov()).eigenvectors[:, -_HINT_WIDTH:].float()
+        mean = cells.mean(0)
         axes /= ((cells - mean) @ axes).std().clamp(min=1e-6)
         return [
             ((self._features(sample) - mean) @ axes).permute(2, 0, 1).half()
