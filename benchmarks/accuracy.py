@@ -39,10 +39,15 @@ ROWS = {
         "bccd-nano": ("bccd", None, {"preset": "nano"}, None),
     },
     "gpu": {
-        "voc": ("voc2007", None, {"minutes": 6}, 0.45),
-        "aquarium": ("aquarium", None, {"minutes": 2}, 0.42),
-        "bccd": ("bccd", None, {"minutes": 2}, 0.61),
-        "voc-accurate": ("voc2007", None, {"preset": "accurate", "minutes": 9}, 0.52),
+        f"{row}-{preset}": (name, count, {"preset": preset}, target)
+        for row, name, count, target in [
+            ("voc", "voc2007", None, 0.45),
+            ("aquarium", "aquarium", None, 0.42),
+            ("aquarium-50", "aquarium", 50, 0.25),
+            ("bccd", "bccd", None, 0.61),
+            ("bccd-20", "bccd", 20, 0.58),
+        ]
+        for preset in ("base", "balanced", "accurate")
     },
 }
 

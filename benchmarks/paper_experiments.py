@@ -1,12 +1,12 @@
-"""The papers' cheap experiments, on the models that `papers.py frozen` and `papers.py cats` train.
+"""The papers' cheap experiments, on the two VGG-16 models of a job in papers.py.
 
-python benchmarks/paper_experiments.py [recall] [accuracy] [time] [--only PATTERN] [--out FOLDER]
+python benchmarks/paper_experiments.py JOB [recall] [accuracy] [time] [--every N] [--out FOLDER]
 
-It trains those that FOLDER lacks. `recall` also draws docs/recall.png.
+It trains those that FOLDER lacks, and scores every Nth val image of voc2007. `recall` also draws
+docs/recall.png.
 """
 
 import argparse
-import re
 import statistics
 from functools import partial
 from pathlib import Path
@@ -17,7 +17,7 @@ from matplotlib.figure import Figure
 from timing import data_folder, seconds, workplace
 
 import frcnn
-from frcnn.checkpoint.model_file import save_model
+from frcnn.accelerate.device import choose_device
 from frcnn.config import override
 from frcnn.inference.engines.torch_engine import TorchEngine
 from frcnn.inference.loader import load_torch_model
@@ -28,13 +28,8 @@ from frcnn.metrics.scores import score
 from frcnn.models.svd import compress
 from frcnn.training.feature_cache import cache_frozen_maps
 
-EVERY = 5  # of voc2007's val images
 COUNTS = 10, 30, 100, 300, 1000, 2000
 TIMED_IMAGES = 3
-
-
-def as_trained(model):
-    return model
 
 
 def with_proposals(count, model):
@@ -54,33 +49,30 @@ def without_regression(model):
     return model
 
 
-# Each row's job in papers.py, and its change to that job's two models.
-ROWS = {
-    "2,000 proposals": (papers.frozen, partial(with_proposals, 2000)),
-    "300 proposals": (papers.frozen, partial(with_proposals, 300)),
-    "No box regression": (papers.frozen, without_regression),
-    "SVD to ranks 256 and 64": (papers.frozen, partial(compress, ranks=(256, 64))),
-    "Cats": (papers.cats, as_trained),
-    "Cats, SVD to ranks 1,024 and 256": (papers.cats, compress),
+def with_svd(model):
+    """The paper's ranks or, for a model that trained with ranks, a quarter of those."""
+    return compress(model.to(choose_device()), [rank // 4 for rank in model.config.head.ranks])
+
+
+CHANGES = {
+    "2,000 proposals": partial(with_proposals, 2000),
+    "300 proposals": partial(with_proposals, 300),
+    "No box regression": without_regression,
+    "Truncated SVD": with_svd,
 }
 
 
-def trained(job, name, folder):
-    """The job's model, and the images to score it on."""
-    folder = folder / job.__name__
+def trained(job, folder, name):
     if not (folder / name / "report.html").exists():
         job(name, folder)
-    data, step = (folder / "data", 1) if job is papers.cats else (data_folder() / "voc2007", EVERY)
-    return load_torch_model(folder / name), frcnn.load_dataset(data, only="val").splits["val"][
-        ::step
-    ]
+    return load_torch_model(folder / name)
 
 
-def cached_engine(model):
-    """It reads the maps that validation has left in the feature cache."""
-    model.backbone.requires_grad_(False)
+def scoring_engine(model):
+    """On a CPU it reads the maps that validation has left in the feature cache."""
+    model.backbone.requires_grad_(False).to(choose_device())
     cache_frozen_maps([model], "float32")
-    return TorchEngine(model, "cpu", precision="float32")
+    return TorchEngine(model, graphs=False)
 
 
 def proposals(model, samples):
@@ -89,42 +81,33 @@ def proposals(model, samples):
 
 
 def mean_ap(model, samples):
-    detector, given = frcnn.Detector(cached_engine(model)), proposals(model, samples)
+    detector, given = frcnn.Detector(scoring_engine(model)), proposals(model, samples)
     found = detect_samples(detector, samples, model.classes, proposals=given)
     return f"{score(samples, found, model.classes).voc07_ap50:.3f}"
 
 
 def milliseconds(model, samples):
-    """For a whole image, trunk included. As in the papers, selective search is left out."""
-    detector, few = frcnn.Detector(TorchEngine(model, "cpu")), samples[:TIMED_IMAGES]
+    """For a whole image, from its file. As in the papers, selective search is left out."""
+    detector, few = frcnn.Detector(TorchEngine(model)), samples[:TIMED_IMAGES]
     given = proposals(model, few) or [None] * len(few)
     calls = [partial(detector, s.path, proposals=p) for s, p in zip(few, given, strict=True)]
-    for call in calls:
+    for call in calls * 2:
         call()
-    return f"{1e3 * statistics.mean(map(seconds, calls)):,.0f}"
+    return f"{1e3 * statistics.mean(map(seconds, calls)):,.1f}"
 
 
-def variant(row, name, folder):
-    """A row's model, which is kept because an SVD takes a minute, and its images."""
-    job, change = ROWS[row]
-    model, samples = trained(job, name, folder)
-    if not (file := folder / "variants" / f"{name}, {row}.safetensors").exists():
-        save_model(change(model), file)
-    return load_torch_model(file), samples
-
-
-def table(measure, folder, only):
+def table(measure, load, samples):
     print(f"| {measure.__name__} | {' | '.join(papers.VGG16)} |\n|---|--:|--:|")
-    for row in (row for row in ROWS if re.search(only, row)):
-        cells = [measure(*variant(row, name, folder)) for name in papers.VGG16]
+    for row, change in CHANGES.items():
+        cells = [measure(change(load(name)), samples) for name in papers.VGG16]
         print(f"| {row} | {' | '.join(cells)} |", flush=True)
 
 
-def recall(folder):
-    model, samples = trained(papers.frozen, "faster-vgg16", folder)
+def recall(load, samples):
+    model = load("faster-vgg16")
     top = model.config.rpn.test_top[0], COUNTS[-1]
     sources = {
-        "RPN": [found.boxes for found in rpn_proposals(cached_engine(model), samples, top)],
+        "RPN": [found.boxes for found in rpn_proposals(scoring_engine(model), samples, top)],
         "Selective search": searched_proposals(samples, model.config.search),
     }
     figure = Figure((6, 3.2), 110, layout="constrained")
@@ -132,7 +115,7 @@ def recall(folder):
     print(f"| Recall | {' | '.join(f'{n:,}' for n in COUNTS)} |\n|---|{'--:|' * len(COUNTS)}")
     for name, boxes in sources.items():
         shares = [row.recall for row in coverage(samples, boxes, COUNTS)]
-        print(f"| {name} | {' | '.join(f'{share:.3f}' for share in shares)} |")
+        print(f"| {name} | {' | '.join(f'{share:.3f}' for share in shares)} |", flush=True)
         axes.plot(COUNTS, shares, "o-", label=name)
     axes.set(xscale="log", xlabel="proposals an image", ylabel="recall at IoU 0.5", ylim=(0, 1))
     axes.set_xticks(COUNTS, [f"{n:,}" for n in COUNTS])
@@ -142,16 +125,19 @@ def recall(folder):
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(usage=__doc__)
-    parser.add_argument("parts", nargs="*", default=["recall", "accuracy", "time"])
-    parser.add_argument("--only", default="")
-    parser.add_argument("--out")
-    arguments = parser.parse_args()
     parts = {
         "recall": recall,
-        "accuracy": partial(table, mean_ap, only=arguments.only),
-        "time": partial(table, milliseconds, only=arguments.only),
+        "accuracy": partial(table, mean_ap),
+        "time": partial(table, milliseconds),
     }
+    parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("job", choices=["voc", "frozen"])
+    parser.add_argument("parts", nargs="*", default=list(parts))
+    parser.add_argument("--every", type=int, default=1)
+    parser.add_argument("--out")
+    arguments = parser.parse_args()
+    val = frcnn.load_dataset(data_folder() / "voc2007", only="val").splits["val"]
     with workplace(arguments.out) as folder:
+        load = partial(trained, getattr(papers, arguments.job), Path(folder, arguments.job))
         for part in arguments.parts:
-            parts[part](Path(folder))
+            parts[part](load, val[:: arguments.every])

@@ -1,9 +1,9 @@
 """Train the papers' presets, and score each on a val split by the VOC07 rule.
 
-python benchmarks/papers.py frozen [NAME ...]   on a CPU: voc2007, with VGG-16's convolutions frozen
-python benchmarks/papers.py cats [NAME ...]     on a CPU: 160 photos of cats, with the whole of fc6
-python benchmarks/papers.py bccd [NAME ...]     on a CPU: every preset, and the four steps
-python benchmarks/papers.py voc [NAME ...]      on a GPU: voc2007, at the papers' sizes
+python benchmarks/papers.py voc [NAME ...]      voc2007 at the papers' sizes, for a GPU
+python benchmarks/papers.py frozen [NAME ...]   voc2007 with VGG-16's convolutions frozen, for a CPU
+python benchmarks/papers.py cats [NAME ...]     160 photos of cats, with the whole of fc6
+python benchmarks/papers.py bccd [NAME ...]     every preset, and the four steps
 
 A NAME is a preset, or `alternating`. --out FOLDER keeps the runs, and a later call takes them up.
 """
@@ -34,17 +34,20 @@ def train(name, folder, data, *, four_steps="faster-vgg16", **options):
 
 
 def frozen(name, folder):
-    """Twice the papers' rate makes up for some of the missing updates."""
+    """There is time for a tenth of the papers' samples, which SGD would need more of."""
+    adamw = {"optimiser": "adamw", "weight_decay": 0.05, "bias_rate": 1, "drop_at": None}
     return train(
         name,
         folder,
         data_folder() / "voc2007",
-        config=PAPER_RANKS,
+        config={"model": {"head": {"ranks": (1024, 512)}}, "recipe": adamw},
         frozen_stride=16,
         image_size=384,
         flip=False,
-        epochs=5,
-        learning_rate=2e-3,
+        epochs=4,
+        batch_size=4,
+        learning_rate=2e-4,
+        warmup=0.03,
     )
 
 
@@ -61,7 +64,7 @@ def cats(name, folder):
 
 
 def bccd(name, folder):
-    """The networks that start from scratch get narrower fc layers."""
+    """Small enough for a CPU. The networks that start from scratch get narrower fc layers."""
     options = {"config": PAPER_RANKS, "frozen_stride": 16}
     if name not in VGG16:
         options = {"config": {"model": {"head": {"widths": (512, 512)}}}, "batch_size": 1}
@@ -70,7 +73,7 @@ def bccd(name, folder):
 
 
 def voc(name, folder):
-    """Batches of 8 at four times the papers' rate, for five minutes."""
+    """Batches of 8 at four times the papers' rate."""
     return train(
         name,
         folder,
@@ -78,7 +81,7 @@ def voc(name, folder):
         batch_size=8,
         learning_rate=4e-3,
         warmup=0.05,
-        minutes=8 if name == "alternating" else 5,
+        epochs=6 if name == "alternating" else None,
     )
 
 
