@@ -4,6 +4,7 @@ import math
 import pytest
 import timm
 import torch
+import torchvision
 from scenes import small_batch, small_model
 from torch import nn
 from torch._subclasses.fake_tensor import FakeTensorMode
@@ -14,7 +15,7 @@ from frcnn.config import MOBILENET, BackboneConfig, BoxLoss
 from frcnn.errors import ModelError, SettingsError
 from frcnn.models import losses
 from frcnn.models.backbone import build_backbone
-from frcnn.models.mobilenet import MobileNet
+from frcnn.models.mobilenet import MobileNet, TorchvisionMobileNet
 from frcnn.models.paper_networks import PAPER_NETWORKS, ChannelResponseNorm, SpatialResponseNorm
 from frcnn.models.rewire import rewire
 from frcnn.models.svd import compress, factorise
@@ -258,7 +259,15 @@ def test_our_mobilenet_is_timm_s(levels):
         assert torch.equal(own, expected) and own.any()
 
 
+def test_torchvision_s_mobilenet_keeps_its_names_and_outputs():
+    layers, ours = torchvision.models.mobilenet_v3_large().features, TorchvisionMobileNet().eval()
+    theirs = nn.ModuleDict({"early": layers[:14], "late": layers[14:]}).eval()
+    ours.load_state_dict(theirs.state_dict())
+    images = torch.randn(2, 3, 64, 96)
+    torch.testing.assert_close(ours(images)[1], layers(images), atol=0, rtol=1e-3)
+
+
 def test_the_starter_detects_without_the_slowest_imports(python):
     code = "import sys, numpy, frcnn; frcnn.load(device='cpu')(numpy.zeros((64, 64, 3), 'uint8'))"
     loaded = python("-c", f"{code}; print(*sys.modules)").split()
-    assert "torch" in loaded and not {"timm", "torchvision", "torch._dynamo"} & {*loaded}
+    assert "torch" in loaded and not {"timm", "torchvision", "torch._dynamo", "sympy"} & {*loaded}

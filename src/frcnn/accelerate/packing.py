@@ -75,13 +75,12 @@ def _is_exact_gelu(activation: nn.Module) -> bool:
     return is_gelu and getattr(activation, "approximate", "none") == "none"
 
 
-def _excitation_layers(block: Any) -> tuple[nn.Conv2d, nn.Conv2d] | None:
+def _excitation_layers(block: Any) -> tuple[Any, Any] | None:
     """The two layers of MobileNet's kind of squeeze-and-excitation, if `block` is one."""
-    is_timm_s = is_a(block, "timm.models._efficientnet_blocks", "SqueezeExcite")
-    if is_timm_s or type(block) is Excitation:
+    if type(block) is Excitation:
+        first, _, second, gate = block.children()
+    elif is_a(block, "timm.models._efficientnet_blocks", "SqueezeExcite"):
         first, second, gate = block.conv_reduce, block.conv_expand, block.gate
-    elif is_a(block, "torchvision.ops", "SqueezeExcitation"):
-        first, second, gate = block.fc1, block.fc2, block.scale_activation
     else:
         return None
     is_usual = getattr(first, "activation", None) == "relu" and type(gate) is nn.Hardsigmoid

@@ -1,6 +1,6 @@
 """Backbones: an image in, a list of feature maps out, finest first.
 
-timm and torchvision take seconds to import, so they wait for a network that needs them.
+timm takes seconds to import, so it waits for a network that needs it.
 """
 
 import math
@@ -12,27 +12,12 @@ from torch import Tensor, nn
 
 from frcnn.config import MOBILENET, BackboneConfig
 from frcnn.errors import ModelError
-from frcnn.models.mobilenet import MobileNet
+from frcnn.models.mobilenet import MobileNet, TorchvisionMobileNet
 from frcnn.models.paper_networks import PAPER_NETWORKS
 from frcnn.models.rewire import PROBE_SIDE, rewire, trace
 
 TORCHVISION_MOBILENET = "torchvision_mobilenet_v3_large"
 PATCH = 16
-
-
-class _TorchvisionMobileNet(nn.Module):
-    """torchvision's detector taps its MobileNet in mid-stage, where timm offers no output."""
-
-    def __init__(self) -> None:
-        from torchvision.models import mobilenet_v3_large
-
-        super().__init__()
-        layers = mobilenet_v3_large().features
-        self.early, self.late = layers[:14], layers[14:]
-
-    def forward(self, x: Tensor) -> list[Tensor]:
-        middle = self.early(x)
-        return [middle, self.late(middle)]
 
 
 def is_transformer(name: str) -> bool:
@@ -49,7 +34,7 @@ def stock_network(config: BackboneConfig, **source: Any) -> nn.Module:
     if config.name in PAPER_NETWORKS:
         return PAPER_NETWORKS[config.name]()
     if config.name == TORCHVISION_MOBILENET:
-        return _TorchvisionMobileNet()
+        return TorchvisionMobileNet()
     if config.name == MOBILENET and not source:
         return MobileNet(config.levels)
     import timm

@@ -1,5 +1,6 @@
 """The one convolution layer: weights, an optional frozen batch norm, and an activation."""
 
+import copy
 from types import ModuleType
 from typing import Any
 
@@ -43,9 +44,8 @@ class Conv(nn.Conv2d):
     @staticmethod
     def adopt(source: nn.Conv2d) -> "Conv":
         """A layer that shares the geometry and weights of `source`."""
-        shape = source.in_channels, source.out_channels, source.kernel_size, source.stride
-        conv = Conv(*shape, source.padding, source.dilation, source.groups, device="meta")
-        conv.weight, conv.bias = source.weight, source.bias
+        conv: Any = copy.copy(source)
+        conv.__class__, conv.norm, conv.activation = Conv, None, "none"
         return conv
 
     def folded(self) -> tuple[Tensor, Tensor | None]:

@@ -1,10 +1,11 @@
-"""MobileNetV3-Large, the default backbone, with timm's names for its weights.
+"""MobileNetV3-Large, the default backbone, with timm's names for its weights or torchvision's.
 
 It stands here because importing timm, and with it torchvision and torch's compiler, would add
 half to the time that a first detection takes, and 200 MB.
 """
 
 from collections import OrderedDict
+from collections.abc import Iterable
 
 from torch import Tensor, nn
 
@@ -22,15 +23,16 @@ _LAST_WIDTH = 960
 _TAPS = 0, 1, 2, 4, 6  # the last stage at each stride
 
 
-class Excitation(nn.Module):
-    def __init__(self, width: int, squeezed: int) -> None:
-        super().__init__()
-        self.conv_reduce, self.act1 = nn.Conv2d(width, squeezed, 1), nn.ReLU()
-        self.conv_expand, self.gate = nn.Conv2d(squeezed, width, 1), nn.Hardsigmoid()
+class Excitation(nn.Sequential):
+    def forward(self, input: Tensor) -> Tensor:
+        return input * super().forward(input.mean((2, 3), keepdim=True))
 
-    def forward(self, x: Tensor) -> Tensor:
-        squeezed = self.act1(self.conv_reduce(x.mean((2, 3), keepdim=True)))
-        return x * self.gate(self.conv_expand(squeezed))
+
+def _excitation(width: int, squeezed: int) -> Excitation:
+    reduce, expand = nn.Conv2d(width, squeezed, 1), nn.Conv2d(squeezed, width, 1)
+    return Excitation(
+        OrderedDict(conv_reduce=reduce, act1=nn.ReLU(), conv_expand=expand, gate=nn.Hardsigmoid())
+    )
 
 
 class Block(nn.Sequential):
@@ -65,7 +67,7 @@ def _inverted_residual(
     return Block(
         _step("conv_pw", 1, _pointwise(inputs, inner), activation),
         _step("conv_dw", 2, spread, activation),
-        {"se": Excitation(inner, squeezed)} if squeezed else {},
+        {"se": _excitation(inner, squeezed)} if squeezed else {},
         _step("conv_pwl", 3, narrow, None),
         shortcut=shortcut,
     )
@@ -94,3 +96,39 @@ class MobileNet(nn.Module):
             if number in self._taps:
                 maps.append(x)
         return maps
+
+
+class TorchvisionMobileNet(nn.Module):
+    """The same layers, nested as torchvision's. Its detector taps them in mid-stage."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        source = MobileNet(1)
+        *blocks, last = (block for block in source.modules() if isinstance(block, Block))
+        layers = nn.Sequential(
+            *_by_convolution([source.conv_stem, source.bn1, source.act1]),
+            *(Block({"block": _by_convolution(b.children())}, shortcut=b.shortcut) for b in blocks),
+            *_by_convolution(last.children()),
+        )
+        self.early, self.late = layers[:14], layers[14:]
+        for norm in self.modules():
+            if isinstance(norm, nn.BatchNorm2d):
+                norm.eps = 1e-3
+
+    def forward(self, x: Tensor) -> list[Tensor]:
+        middle = self.early(x)
+        return [middle, self.late(middle)]
+
+
+def _by_convolution(layers: Iterable[nn.Module]) -> nn.Sequential:
+    """Each convolution in a group with its norm and activation."""
+    groups: list[nn.Sequential] = []
+    for layer in layers:
+        if isinstance(layer, Excitation):
+            names = "fc1", "activation", "fc2", "gate"
+            groups.append(Excitation(OrderedDict(zip(names, layer, strict=True))))
+        elif isinstance(layer, nn.Conv2d):
+            groups.append(Block({"0": layer}))
+        else:
+            groups[-1].append(layer)
+    return nn.Sequential(*groups)
