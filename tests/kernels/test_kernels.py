@@ -104,16 +104,13 @@ def test_excitation_equals_torchvision(seed, channels, side):
     torch.testing.assert_close(actual, block(x), atol=1e-4, rtol=0)
 
 
-def test_triton_kernels_equal_torchvision(python):
-    """On the GPU if there is one, and otherwise in Triton's interpreter."""
+@pytest.mark.parametrize("script", ["oracle", "whole_step"])
+def test_triton_kernels_give_the_expected_results(python, script):
+    """The oracle's checks run on the GPU if there is one, and the rest in Triton's interpreter."""
     pytest.importorskip("triton")
     path = os.pathsep.join([str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH", "")])
-    python(
-        "-m",
-        "kernels.oracle",
-        PYTHONPATH=path,
-        TRITON_INTERPRET=str(int(not torch.cuda.is_available())),
-    )
+    on_gpu = script == "oracle" and torch.cuda.is_available()
+    python("-m", f"kernels.{script}", PYTHONPATH=path, TRITON_INTERPRET=str(int(not on_gpu)))
 
 
 def compile_for_hopper(kernel, kinds, constants, warps):

@@ -1,6 +1,7 @@
 """Convolution, by the fastest route that the device has."""
 
 from functools import partial
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -48,12 +49,24 @@ def convolve(
     onto: Tensor | None = None,
 ) -> Tensor:
     """Convolve with the geometry of `layer` and the given weights, add `onto`, and activate."""
-    if x.is_cuda and bias is not None:
-        out = _plain(x, layer, weight, None, "none")
-        plain = partial(_finish, out, bias, onto, activation)
-        return fused(out, lambda kernels: kernels.finish(out, bias, onto, activation), plain)
+    unfused = partial(_unfused, x, layer, weight, bias, activation, onto)
+
+    def with_triton(kernels: ModuleType) -> Tensor:
+        return kernels.finish(_plain(x, layer, weight, None, "none"), bias, onto, activation)
+
+    return unfused() if bias is None else fused(x, with_triton, unfused)
+
+
+def _unfused(
+    x: Tensor,
+    layer: nn.Conv2d,
+    weight: Tensor,
+    bias: Tensor | None,
+    activation: str,
+    onto: Tensor | None,
+) -> Tensor:
     if onto is not None:
-        return _activate(convolve(x, layer, weight, bias) + onto, activation)
+        return _activate(_unfused(x, layer, weight, bias, "none", None) + onto, activation)
     learns = any(part is not None and part.requires_grad for part in (x, weight, bias))
     if not is_eager_cpu(x) or (learns and torch.is_grad_enabled()) or x.numel() < _WORTH_PACKING:
         return _plain(x, layer, weight, bias, activation)
@@ -79,11 +92,6 @@ def _plain(
     else:
         out = F.conv2d(x, weight, bias, layer.stride, layer.padding, layer.dilation, layer.groups)
     return _activate(out, activation)
-
-
-def _finish(out: Tensor, bias: Tensor, onto: Tensor | None, activation: str) -> Tensor:
-    out = out + bias.to(out.dtype)[:, None, None]
-    return _activate(out if onto is None else out + onto, activation)
 
 
 def _activate(out: Tensor, activation: str) -> Tensor:

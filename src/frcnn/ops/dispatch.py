@@ -39,7 +39,7 @@ def with_kernels[T](device: torch.device, call: Callable[[ModuleType], T]) -> T:
 
 def fused[T](tensor: Tensor, call: Callable[[ModuleType], T], plain: Callable[[], T]) -> T:
     """`call` on the Triton kernels around a convolution. torch's compiler would write its own."""
-    if not tensor.is_cuda or torch.compiler.is_compiling() or not has_gpu_kernels(tensor.device):
+    if torch.compiler.is_compiling() or not has_gpu_kernels(tensor.device):
         return plain()
     return TRITON.attempt(lambda: call(import_module("frcnn.kernels.gpu_conv")), plain)
 
