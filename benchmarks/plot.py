@@ -23,7 +23,7 @@ def table(page, heading):
     section = (DOCS / page).read_text("utf-8").partition(f"## {heading}")[2]
     lines = re.search(r"(^\|.*\n)+", section, re.MULTILINE)[0].splitlines()[2:]
     rows = [[cell.strip(" ×`") for cell in line.split("|")[1:]] for line in lines]
-    return {name.removeprefix("torchvision's "): cells for name, *cells in rows}
+    return {name.removeprefix("torchvision's ").partition(", at ")[0]: cells for name, *cells in rows}
 
 
 def new_axes(size):
@@ -52,9 +52,7 @@ def draw_accuracy(speeds, scores):
         }
         axes.plot(*zip(*points.values(), strict=True), "o-", color=colour, label=library)
         for name, point in points.items():
-            axes.annotate(
-                name, point, (0, 8 if side else -16), textcoords="offset points", ha="center"
-            )
+            axes.annotate(name, point, (0, -17), textcoords="offset points", ha="center")
     axes.set(xscale="log", xlim=(18, 2800), xlabel="milliseconds an image on two CPU cores")
     axes.set(ylim=(0.26, 0.6), ylabel="AP on VOC2007 val")
     ticks = 30, 100, 300, 1000
@@ -66,4 +64,4 @@ def draw_accuracy(speeds, scores):
 if __name__ == "__main__":
     speeds = table("performance.md", "Beside torchvision")
     draw_speed(speeds)
-    draw_accuracy(speeds, table("starter.md", "Accuracy"))
+    draw_accuracy(speeds, table("starter.md", "Accuracy") | table("starter.md", "Beside"))
