@@ -17,6 +17,7 @@ from timing import data_folder, workplace
 import frcnn
 from frcnn.data.union import select
 from frcnn.data.writer import write_dataset
+from frcnn.training.defaults import FROZEN_RECIPE
 
 VGG16 = "fast-vgg16", "faster-vgg16"
 SMALLER = "fast-zf", "faster-zf", "fast-vggm", "faster-vggm"
@@ -34,20 +35,18 @@ def train(name, folder, data, *, four_steps="faster-vgg16", **options):
 
 
 def frozen(name, folder):
-    """There is time for a tenth of the papers' samples, which SGD would need more of."""
-    adamw = {"optimiser": "adamw", "weight_decay": 0.05, "bias_rate": 1, "drop_at": None}
+    """Shrunk until two cores train both in about an hour."""
+    recipe = FROZEN_RECIPE | {"learning_rate": 2e-4, "drop_at": None}
     return train(
         name,
         folder,
         data_folder() / "voc2007",
-        config={"model": {"head": {"ranks": (1024, 512)}}, "recipe": adamw},
+        config={"model": {"head": {"ranks": (1024, 512)}}, "recipe": recipe},
         frozen_stride=16,
         image_size=384,
         flip=False,
         epochs=4,
         batch_size=4,
-        learning_rate=2e-4,
-        warmup=0.03,
     )
 
 

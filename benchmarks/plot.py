@@ -23,7 +23,9 @@ def table(page, heading):
     section = (DOCS / page).read_text("utf-8").partition(f"## {heading}")[2]
     lines = re.search(r"(^\|.*\n)+", section, re.MULTILINE)[0].splitlines()[2:]
     rows = [[cell.strip(" ×`") for cell in line.split("|")[1:]] for line in lines]
-    return {name.removeprefix("torchvision's ").partition(", at ")[0]: cells for name, *cells in rows}
+    return {
+        name.removeprefix("torchvision's ").partition(", at ")[0]: cells for name, *cells in rows
+    }
 
 
 def new_axes(size):

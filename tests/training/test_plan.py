@@ -71,6 +71,20 @@ def test_a_frozen_paper_network_uses_the_cache():
     ]
 
 
+@pytest.mark.parametrize(
+    ("chosen", "expected"),
+    [
+        ({}, ("sgd", 1e-3)),
+        ({"frozen_stride": 16}, ("adamw", 1e-4)),
+        ({"frozen_stride": 16, "optimiser": "sgd"}, ("sgd", 1e-3)),
+        ({"frozen_stride": 16, "learning_rate": 2e-3}, ("sgd", 2e-3)),
+    ],
+)
+def test_a_frozen_paper_network_takes_adamw_unless_told_how_to_learn(chosen, expected):
+    recipe = planned(Request("fast-vgg16", [{"recipe": chosen}]))[0].settings.recipe
+    assert (recipe.optimiser, recipe.learning_rate) == expected
+
+
 def test_the_papers_anchors_keep_their_share_of_a_smaller_image():
     chosen = [{"model": {"rpn": {"anchor_sizes": [[9, 90]]}}}]
     requests = [

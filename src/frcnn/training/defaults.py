@@ -24,6 +24,15 @@ _TRUNK_CORE_SECONDS = 0.6  # for an image, on a core without bfloat16
 _IMAGES_TO_TRAIN_A_TRUNK = 1000  # an estimate: on a few dozen, training it loses accuracy
 _QUICK_TO_VALIDATE = 32  # images
 
+# On a frozen VGG-16's small maps, SGD at the papers' rate hardly moves the RPN's hidden layer.
+FROZEN_RECIPE = {
+    "optimiser": "adamw",
+    "learning_rate": 1e-4,
+    "weight_decay": 0.05,
+    "bias_rate": 1.0,
+    "warmup": 0.03,
+}
+
 
 def fitting_epochs(images: int) -> int:
     """Twelve, or more for a small dataset, which needs more passes to make enough updates."""
@@ -35,15 +44,19 @@ def has_time_for_trunk(minutes: float | None, images: int) -> bool:
     return minutes is None or images * _TRUNK_CORE_SECONDS / threads() < 60 * minutes / 3
 
 
+def is_frozen(settings: Preset) -> bool:
+    """Whether it is one of the papers' networks, with no convolution left to train."""
+    return settings.model.pyramid is None and settings.recipe.frozen_stride >= 16
+
+
 def fitting_recipe(
     settings: Preset, images: int, val_images: int, device: torch.device
 ) -> dict[str, Any]:
     """How a frozen trunk's time is best spent. A GPU runs it faster than it could read a cache."""
     model, recipe = settings.model, settings.recipe
     if model.trunk is None:
-        is_frozen = model.pyramid is None and recipe.frozen_stride >= 16
         is_plain = recipe.scale_jitter == (1, 1) and not recipe.colour_jitter
-        return {"views": 2} if is_frozen and is_plain and device.type != "cuda" else {}
+        return {"views": 2} if is_frozen(settings) and is_plain and device.type != "cuda" else {}
     fitted: dict[str, Any] = {}
     if device.type == "cuda":
         fitted["train_trunk"] = images >= _IMAGES_TO_TRAIN_A_TRUNK

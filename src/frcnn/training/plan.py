@@ -23,11 +23,13 @@ from frcnn.presets import PRESETS, preset_named, with_image_size
 from frcnn.progress import console
 from frcnn.training.data import TrainingData
 from frcnn.training.defaults import (
+    FROZEN_RECIPE,
     fitting_epochs,
     fitting_input,
     fitting_limits,
     fitting_recipe,
     has_time_for_trunk,
+    is_frozen,
     scaled_anchors,
 )
 from frcnn.training.mirrors import mirrored_classes
@@ -206,6 +208,9 @@ class Request:
                 settings = self._apply(settings, model=larger)
             settings = self._apply(settings, model=fitting_limits(settings.model, samples))
         recipe = fitting_recipe(settings, len(samples), len(data.val), device)
+        chosen = {name for change in self.changes for name in _table(change, "recipe")}
+        if is_frozen(settings) and not chosen & {"optimiser", "learning_rate"}:
+            recipe |= FROZEN_RECIPE if settings.recipe.optimiser == "sgd" else {}
         if settings.model.trunk:
             recipe["fit_share"] = not self._sets("trunk", "share")
         if settings.recipe.epochs is None and settings.recipe.minutes is None:
