@@ -7,7 +7,6 @@ from torch import Tensor
 from frcnn.kernels import gpu_nms, gpu_overlaps, gpu_roi
 
 _NMS_TILE, _NMS_TILES = 64, 16  # a tile's bits fill one integer
-_CHOOSE_WARPS = 2
 _CANDIDATES = 1024  # for each program
 _UNFUSED = {"enable_fp_fusion": False}  # products then round as a CPU's do, and so tie alike
 
@@ -25,7 +24,7 @@ def nms(boxes: Tensor, scores: Tensor, threshold: float, limit: int) -> Tensor:
         for start in range(0, length, slab):
             state = counts, found, kept, rivals, beaten, length, limit, start
             gpu_nms.compare[lists, _NMS_TILES, _NMS_TILES](ranked, threshold, *state, **sizes)
-            gpu_nms.choose[(lists,)](*state, **sizes, num_warps=_CHOOSE_WARPS)
+            gpu_nms.choose[(lists,)](*state, **sizes, num_warps=2)
     return order.gather(1, kept.clamp(min=0).long()).where(kept >= 0, -1)
 
 

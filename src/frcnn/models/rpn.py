@@ -5,7 +5,6 @@ B images, A anchors per cell, N anchors on a level, S sampled anchors. Maps are 
 
 import math
 from collections.abc import Sequence
-from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -21,7 +20,6 @@ from frcnn.ops.matcher import match
 from frcnn.ops.nms import suppress
 from frcnn.ops.roi import pool
 from frcnn.ops.sampler import sample
-from frcnn.ops.streams import side_by_side
 from frcnn.padded import PaddedBoxes, Targets
 
 
@@ -81,8 +79,7 @@ class RegionProposer(nn.Module):
         """The proposal layer: top-N, decode, clip, size filter, NMS, top-N."""
         config, (before, after) = self.config, top
         floor = 0.0 if self.training else config.min_score
-        jobs = [partial(self._best, features, sizes, n, before) for n in range(len(features.maps))]
-        each = side_by_side(sizes.device, jobs)
+        each = [self._best(features, sizes, level, before) for level in range(len(features.maps))]
         logits, offsets, anchors = (torch.stack(levels, 1) for levels in zip(*each, strict=True))
         candidates = clip(decode(offsets.float(), anchors).flatten(1, 2), sizes).view_as(anchors)
         objectness = logits.sigmoid().where(logits > -math.inf, -math.inf)
