@@ -1,8 +1,15 @@
 """Sparing Python's garbage collector work that cannot find anything."""
 
 import gc
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+
+def skip_last_collection() -> None:
+    """At exit, Python would search all of torch. Triton needs that, or it lists its "leaks"."""
+    if "triton" not in sys.modules:
+        gc.freeze()
 
 
 @contextmanager

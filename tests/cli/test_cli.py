@@ -1,6 +1,8 @@
 import csv
 import json
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -157,3 +159,10 @@ def test_explain_draws_six_panels_and_compress_saves_an_ordinary_model(cli):
     assert Image.open("runs/explain/example.png").size == (1488, 1044)
     assert cli("compress", "--out", "small.safetensors", "--ranks", "256", "256").code == 0
     assert frcnn.load("small.safetensors")(EXAMPLE).names[0] == "person"
+
+
+def test_nothing_follows_an_error_when_triton_is_loaded(tmp_path):
+    pytest.importorskip("triton")
+    code = "import triton, frcnn.cli; frcnn.cli.main(['check', 'missing'])"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, cwd=tmp_path)
+    assert done.stderr.startswith(b"frcnn: ") and len(done.stderr.splitlines()) == 1

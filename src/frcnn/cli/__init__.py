@@ -3,7 +3,6 @@
 import argparse
 import atexit
 import difflib
-import gc
 import io
 import os
 import sys
@@ -12,6 +11,7 @@ from importlib import import_module
 from typing import NoReturn
 
 from frcnn.errors import FrcnnError, needs_extra
+from frcnn.garbage import skip_last_collection
 
 COMMANDS = (
     *("detect", "train", "eval", "check", "convert", "label", "compare"),
@@ -48,7 +48,7 @@ def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
 def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    atexit.register(gc.freeze)  # or Python would search all of torch for garbage as it exits
+    atexit.register(skip_last_collection)
     options = _parse(arguments)
     try:
         with needs_extra():
