@@ -63,10 +63,6 @@ def cats(name, folder):
 
 
 def bccd(name, folder):
-    return train(name, folder, data_folder() / "bccd", epochs=6 if name == "alternating" else 12)
-
-
-def bccd_small(name, folder):
     """Small enough for a CPU. The networks that start from scratch get narrower fc layers."""
     options = {"config": PAPER_RANKS, "frozen_stride": 16}
     if name not in VGG16:
@@ -93,7 +89,6 @@ if __name__ == "__main__":
         "frozen": (frozen, VGG16),
         "cats": (cats, VGG16),
         "bccd": (bccd, (*VGG16, *SMALLER, "alternating")),
-        "bccd-small": (bccd_small, (*VGG16, *SMALLER, "alternating")),
         "voc": (voc, (*VGG16, "alternating")),
     }
     parser = argparse.ArgumentParser(usage=__doc__)
