@@ -48,7 +48,8 @@ ROWS = {
             ("bccd-20", "bccd", 20, 0.58),
         ]
         for preset in ("base", "balanced", "accurate")
-    },
+    }
+    | {"voc-accurate": ("voc2007", None, {"preset": "accurate"}, 0.52)},
 }
 
 

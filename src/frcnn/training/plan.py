@@ -39,6 +39,7 @@ from frcnn.training.start import Start
 
 _IMAGES_TO_EXPOSE = 64
 _COCO_DETECTOR = "fasterrcnn_resnet50_fpn"
+_HOW_TO_LEARN = "optimiser", "learning_rate"
 _NECK_SHAPE = "channels", "smooth", "mixers"
 _HEAD_SHAPE = "grid", "context", "agnostic", "gist", "widths", "cascade_ious"
 
@@ -209,8 +210,9 @@ class Request:
             settings = self._apply(settings, model=fitting_limits(settings.model, samples))
         recipe = fitting_recipe(settings, len(samples), len(data.val), device)
         chosen = {name for change in self.changes for name in _table(change, "recipe")}
-        if is_frozen(settings) and not chosen & {"optimiser", "learning_rate"}:
-            recipe |= FROZEN_RECIPE if settings.recipe.optimiser == "sgd" else {}
+        is_the_papers = settings.recipe.optimiser == "sgd" and chosen.isdisjoint(_HOW_TO_LEARN)
+        if is_frozen(settings) and is_the_papers:
+            recipe |= FROZEN_RECIPE
         if settings.model.trunk:
             recipe["fit_share"] = not self._sets("trunk", "share")
         if settings.recipe.epochs is None and settings.recipe.minutes is None:
