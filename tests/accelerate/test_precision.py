@@ -8,9 +8,10 @@ import frcnn
 from frcnn.accelerate import precision
 from frcnn.accelerate.packing import packed
 from frcnn.inference.engines.torch_engine import TorchEngine
+from frcnn.kernels.cpu_layers import LightBlock
 from frcnn.media.image import EXAMPLE
 from frcnn.models.rewire import Bottleneck
-from frcnn.ops.packed import ONEDNN, PackedExcite
+from frcnn.ops.packed import ONEDNN
 
 CPU = torch.device("cpu")
 
@@ -47,7 +48,7 @@ def test_the_starter_in_bfloat16_finds_the_same_float32_boxes(starter, monkeypat
     detector = frcnn.Detector(TorchEngine(starter.model, CPU, precision="bfloat16"))
     found = detector(EXAMPLE)
     assert detector.engine.precision == "bfloat16" and not ONEDNN.failure
-    assert any(isinstance(m, PackedExcite) for m in detector.engine._network.layers.modules())
+    assert any(isinstance(m, LightBlock) for m in detector.engine._network.layers.modules())
     assert found.boxes.dtype == found.scores.dtype == np.float32
     assert not np.array_equal(found.scores, expected.scores)
     np.testing.assert_allclose(found.boxes, expected.boxes, atol=4)

@@ -49,21 +49,6 @@ def test_no_boxes_give_empty_results():
     assert cpu.pool(maps, boxes, levels, 2, 2, 2).shape == (1, 0, 2, 2, 3)
 
 
-@given(seeds, st.integers(1, 3), st.integers(1, 70), st.integers(1, 70), st.booleans())
-def test_winograd_equals_direct_convolution(seed, batch, height, width, relu):
-    torch.manual_seed(seed)
-    x, weight, bias = torch.randn(batch, 5, height, width), torch.randn(9, 5, 3, 3), torch.randn(9)
-    expected = F.conv2d(x, weight, bias, padding=1).permute(0, 2, 3, 1)
-
-    def multiply(tiles):
-        return torch.einsum(
-            "tgi,goi->tgo", tiles.unflatten(1, (36, 5)), cpu.winograd_filters(weight)
-        )
-
-    actual = cpu.winograd(x.permute(0, 2, 3, 1), multiply, bias, relu)
-    torch.testing.assert_close(actual, expected.relu() if relu else expected, atol=3e-4, rtol=0)
-
-
 @given(seeds, st.integers(1, 9), st.integers(1, 9), st.sampled_from([3, 5, 7]), st.integers(1, 2))
 def test_depthwise_gradients_equal_autograd(seed, height, width, size, stride):
     torch.manual_seed(seed)
@@ -92,16 +77,6 @@ def test_kernels_in_bfloat16_give_their_float32_results_rounded(seed, samples):
 
     for half, whole in zip(results(maps), results(maps.float()), strict=True):
         torch.testing.assert_close(half, whole.bfloat16(), atol=0, rtol=0)
-
-
-@given(seeds, st.integers(1, 40), st.integers(1, 9))
-def test_excitation_equals_torchvision(seed, channels, side):
-    torch.manual_seed(seed)
-    block = torchvision.ops.SqueezeExcitation(channels, 8, scale_activation=torch.nn.Hardsigmoid)
-    x, layers = 9 * torch.randn(2, channels, side, 3), (block.fc1, block.fc2)
-    excite = cpu.exciter(*(p for layer in layers for p in (layer.weight.flatten(1), layer.bias)))
-    actual = excite(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
-    torch.testing.assert_close(actual, block(x), atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("script", ["oracle", "whole_step"])

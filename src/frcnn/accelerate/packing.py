@@ -10,10 +10,13 @@ from frcnn.models.conv import Conv
 from frcnn.models.mobilenet import Block, Excitation
 from frcnn.models.rcnn import RCNN
 from frcnn.models.rewire import Bottleneck, is_a
-from frcnn.ops.packed import NarrowLayer, PackedConv, PackedExcite, PackedLinear
+from frcnn.ops.dispatch import cpu_layers
+from frcnn.ops.packed import PackedConv, PackedLinear
 from frcnn.ops.sparse import SparseLinear
 
 OUTPUT_LAYERS = "score", "offset", "salience", "classify"
+
+_LIGHT = 250_000  # weights
 
 
 def packed(model: RCNN, dtype: torch.dtype) -> RCNN:
@@ -26,11 +29,15 @@ def packed(model: RCNN, dtype: torch.dtype) -> RCNN:
 
 
 def _pack_children(parent: Any, path: tuple[str, ...], dtype: torch.dtype, has_amx: bool) -> None:
+    is_exact = dtype == torch.float32
     for name, module in list(parent.named_children()):
-        if layers := _excitation_layers(module):
-            module = PackedExcite(*layers, dtype)
-        elif _is_narrow_output(module, name, path, dtype):
-            module = NarrowLayer(module)
+        is_output = name in OUTPUT_LAYERS and ("heads" in path or ("rpn" in path and is_exact))
+        if isinstance(module, Block) and _is_light(_layers_of(module)[-1]):
+            module = _light_block(_layers_of(module), module.shortcut)
+        elif "pyramid" in path and is_exact and _is_light(module):
+            module = _light_block([module], shortcut=False)
+        elif is_output:
+            module = cpu_layers().Dense(module)
         elif isinstance(module, Conv):
             # Rounding errors would build up along a backbone's main path, or a deep head's.
             is_aside = "pyramid" in path or "rpn" in path or isinstance(parent, Bottleneck)
@@ -38,10 +45,10 @@ def _pack_children(parent: Any, path: tuple[str, ...], dtype: torch.dtype, has_a
             module = PackedConv(
                 module, module.weight, module.bias, module.activation, dtype, may_round=may_round
             )
-        elif isinstance(module, SparseLinear) and dtype == torch.float32:
+        elif isinstance(module, SparseLinear) and is_exact:
             continue
         elif isinstance(module, nn.Linear) and "heads" in path:
-            module = PackedLinear(module, torch.float32 if name in OUTPUT_LAYERS else dtype)
+            module = cpu_layers().Dense(module) if is_exact else PackedLinear(module, dtype)
         elif type(module) is nn.Linear and _calls_its_layers(parent):
             gelu = name == "fc1" and _is_exact_gelu(parent.act)
             module = PackedLinear(module, dtype, gelu=gelu)
@@ -49,19 +56,11 @@ def _pack_children(parent: Any, path: tuple[str, ...], dtype: torch.dtype, has_a
                 parent.act = nn.Identity()
         elif isinstance(module, nn.Conv2d | nn.Linear):
             module.to(dtype)
-        elif type(module) is nn.Identity and isinstance(parent, Block):
-            delattr(parent, name)
-            continue
         elif module is getattr(parent, name):
             _pack_children(module, (*path, name), dtype, has_amx)
         else:
             continue
         setattr(parent, name, module)
-
-
-def _is_narrow_output(layer: Any, name: str, path: tuple[str, ...], dtype: torch.dtype) -> bool:
-    in_float32 = "heads" in path or ("rpn" in path and dtype == torch.float32)
-    return in_float32 and name in OUTPUT_LAYERS and NarrowLayer.suits(layer)
 
 
 def _calls_its_layers(block: nn.Module) -> bool:
@@ -75,13 +74,30 @@ def _is_exact_gelu(activation: nn.Module) -> bool:
     return is_gelu and getattr(activation, "approximate", "none") == "none"
 
 
-def _excitation_layers(block: Any) -> tuple[Any, Any] | None:
-    """The two layers of MobileNet's kind of squeeze-and-excitation, if `block` is one."""
-    if type(block) is Excitation:
-        first, _, second, gate = block.children()
-    elif is_a(block, "timm.models._efficientnet_blocks", "SqueezeExcite"):
-        first, second, gate = block.conv_reduce, block.conv_expand, block.gate
-    else:
-        return None
-    is_usual = getattr(first, "activation", None) == "relu" and type(gate) is nn.Hardsigmoid
-    return (first, second) if is_usual else None
+def _layers_of(module: nn.Module) -> list[Any]:
+    if isinstance(module, Conv | Excitation):
+        return [module]
+    return [layer for child in module.children() for layer in _layers_of(child)]
+
+
+def _is_light(layer: Any) -> bool:
+    """Whether it is a small 1×1 or depthwise layer, given that it is MobileNet's or a neck's."""
+    if not isinstance(layer, Conv) or layer.out_channels < cpu_layers().LANES:
+        return False
+    return (layer.kernel_size == (1, 1) or layer.groups > 1) and layer.weight.numel() < _LIGHT
+
+
+def _light_block(layers: list[Any], shortcut: bool) -> nn.Module:
+    kernels = cpu_layers()
+
+    def step(layer: Any) -> Any:
+        if isinstance(layer, Excitation):
+            reduce, _, expand, _ = layer
+            gate = kernels.Pointwise(expand.weight, expand.bias, "hardsigmoid")
+            return kernels.Excite(step(reduce), gate)
+        given = layer.weight, layer.bias, layer.activation
+        if layer.groups > 1:
+            return kernels.Depthwise(*given, layer.stride[0])
+        return kernels.Pointwise(*given)
+
+    return kernels.LightBlock(list(map(step, layers)), shortcut)

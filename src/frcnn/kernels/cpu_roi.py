@@ -2,7 +2,7 @@
 
 `features` [B, H, W, C]; `boxes` [B, N, 4] in cells; `pooled` [B, N, rows, columns, C].
 `chosen` [B, N] marks this level's boxes. With `samples` of 0 a bin takes its maximum.
-`features` and `pooled` may be bfloat16. Sums are float32.
+`features` and `pooled` may be bfloat16. Sums are float32. Going forward, C is at least LANES.
 """
 
 import numpy as np
@@ -10,6 +10,7 @@ from numba import prange
 
 from frcnn.jit import jit, kernel
 from frcnn.kernels.bfloat16 import copy, load
+from frcnn.kernels.simd import ROW, read, registers, run_start, runs, write
 
 _CHANNEL_BLOCK = 128
 
@@ -53,26 +54,35 @@ def _spans(start: float, end: float, bins: int, size: int) -> np.ndarray:
     return spans
 
 
-@jit(fastmath={"contract"})
-def _align(
-    image: np.ndarray, box: np.ndarray, grid: np.ndarray, samples: int, channels: slice, back: bool
-) -> None:
-    """Interpolate `image` into `grid` or, going `back`, spread `grid` over `image`."""
+@jit()
+def _align(image: np.ndarray, box: np.ndarray, grid: np.ndarray, samples: int) -> None:
     row_counts, ys, y_weights = _taps(box[1], box[3], grid.shape[0], samples, image.shape[0])
     column_counts, xs, x_weights = _taps(box[0], box[2], grid.shape[1], samples, image.shape[1])
-    for row in range(grid.shape[0]):
-        for column in range(grid.shape[1]):
-            pooled = grid[row, column, channels]
-            for i in range(row_counts[row]):
-                for j in range(column_counts[column]):
-                    weight = y_weights[row, i] * x_weights[column, j]
-                    cell = image[ys[row, i], xs[column, j], channels]
-                    if back:
-                        for c in range(len(cell)):
-                            cell[c] += weight * load(pooled[c])
-                    else:
-                        for c in range(len(cell)):
-                            pooled[c] += weight * load(cell[c])
+    rows, columns, channels = grid.shape
+    for row, column in np.ndindex(rows, columns):
+        for first in range(0, runs(channels), ROW):
+            sums = registers(0)
+            for i, j in np.ndindex(row_counts[row], column_counts[column]):
+                y, x, weight = ys[row, i], xs[column, j], y_weights[row, i] * x_weights[column, j]
+                for n in range(ROW):
+                    sums[n] += weight * read(image, (y, x, run_start(first + n, channels)))
+            for n in range(ROW):
+                write(grid, (row, column, run_start(first + n, channels)), sums[n])
+
+
+@jit(fastmath={"contract"})
+def _unalign(
+    gradient: np.ndarray, box: np.ndarray, grid: np.ndarray, samples: int, channels: slice
+) -> None:
+    row_counts, ys, y_weights = _taps(box[1], box[3], grid.shape[0], samples, gradient.shape[0])
+    column_counts, xs, x_weights = _taps(box[0], box[2], grid.shape[1], samples, gradient.shape[1])
+    for row, column in np.ndindex(grid.shape[:2]):
+        pooled = grid[row, column, channels]
+        for i, j in np.ndindex(row_counts[row], column_counts[column]):
+            weight = y_weights[row, i] * x_weights[column, j]
+            cell = gradient[ys[row, i], xs[column, j], channels]
+            for c in range(len(cell)):
+                cell[c] += weight * load(pooled[c])
 
 
 @jit()
@@ -127,12 +137,12 @@ def forward(
     images, rows = np.nonzero(chosen)
     for task in prange(len(rows)):
         b, n = images[task], rows[task]
-        grid = np.zeros(pooled.shape[2:], np.float32)
         if samples:
-            _align(features[b], boxes[b, n], grid, samples, slice(None), False)
+            _align(features[b], boxes[b, n], pooled[b, n], samples)
         else:
+            grid = np.zeros(pooled.shape[2:], np.float32)
             _max_pool(features[b], boxes[b, n], grid)
-        copy(grid.ravel(), pooled[b, n].ravel())
+            copy(grid.ravel(), pooled[b, n].ravel())
 
 
 @kernel()
@@ -152,6 +162,6 @@ def backward(
         channels = slice(block * _CHANNEL_BLOCK, (block + 1) * _CHANNEL_BLOCK)
         for n in np.flatnonzero(chosen[b]):
             if samples:
-                _align(gradient[b], boxes[b, n], pooled[b, n], samples, channels, True)
+                _unalign(gradient[b], boxes[b, n], pooled[b, n], samples, channels)
             else:
                 _max_unpool(features[b], boxes[b, n], pooled[b, n], gradient[b], channels)

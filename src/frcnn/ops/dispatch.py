@@ -28,6 +28,10 @@ def cpu_kernels() -> ModuleType:
     return import_module("frcnn.kernels.cpu")
 
 
+def cpu_layers() -> ModuleType:
+    return import_module("frcnn.kernels.cpu_layers")
+
+
 def with_kernels[T](device: torch.device, call: Callable[[ModuleType], T]) -> T:
     """`call` on Triton's kernels, which need a C compiler as they run, or else on the CPU's."""
     if not has_gpu_kernels(device):

@@ -7,15 +7,14 @@ import torch
 from torch import Tensor, nn
 
 from frcnn.fallback import Accelerator
-from frcnn.ops.dispatch import cpu_kernels
+from frcnn.ops.dispatch import cpu_layers
 
 ONEDNN = Accelerator("Packing weights for oneDNN", "torch's plain layers run")
 
 # bfloat16 multiplies twice as fast, so only wider layers repay the transforms.
 _WINOGRAD_MIN_CHANNELS = {torch.float32: 64, torch.bfloat16: 256}
-_WINOGRAD_MIN_CELLS = 400
+_WINOGRAD_MIN_CELLS = {torch.float32: 100, torch.bfloat16: 400}
 _LONGEST_SUM = 2048
-_NARROW = 32  # outputs
 
 
 def can_pack(dtype: torch.dtype) -> bool:
@@ -81,26 +80,6 @@ class _Products:
         return out.permute(0, 2, 3, 1).reshape(len(rows), -1)
 
 
-class NarrowLayer(nn.Module):
-    """A float32 output layer, linear or 1×1, so small that setting up oneDNN would take longer."""
-
-    def __init__(self, layer: nn.Linear | nn.Conv2d) -> None:
-        super().__init__()
-        self._weight, self._bias = layer.weight.flatten(1).T, layer.get_parameter("bias")
-        self._is_map = isinstance(layer, nn.Conv2d)
-
-    @staticmethod
-    def suits(layer: nn.Linear | nn.Conv2d) -> bool:
-        return len(layer.weight) <= _NARROW
-
-    def forward(self, x: Tensor) -> Tensor:
-        x = x.permute(0, 2, 3, 1) if self._is_map else x
-        out = self._bias.new_empty((*x.shape[:-1], len(self._bias)))
-        # With `out`, autocast leaves the product alone.
-        torch.addmm(self._bias, x.flatten(0, -2).float(), self._weight, out=out.flatten(0, -2))
-        return out.permute(0, 3, 1, 2) if self._is_map else out
-
-
 class PackedConv(nn.Module):
     """A convolution fused with its activation. Large 3×3 ones use Winograd's algorithm.
 
@@ -130,16 +109,18 @@ class PackedConv(nn.Module):
         )
 
     @cached_property
-    def _winograd(self) -> _Products:
-        return _Products(cpu_kernels().winograd_filters(self.direct.weight.to_dense()))
+    def _winograd(self) -> Any:
+        products = None if self.direct.dtype == torch.float32 else _Products
+        return cpu_layers().Winograd(
+            self.direct.weight.to_dense(), self._bias, self._relu, products
+        )
 
     def forward(self, x: Tensor, onto: Tensor | None = None) -> Tensor:
         """A shortcut `onto` comes only to a 1×1 layer with a ReLU."""
-        if not self._suits_winograd or x.numel() < _WINOGRAD_MIN_CELLS * x.shape[1]:
+        dtype = self.direct.dtype
+        if not self._suits_winograd or x.numel() < _WINOGRAD_MIN_CELLS[dtype] * x.shape[1]:
             return self.direct(x, onto)
-        maps = x.to(self.direct.dtype).permute(0, 2, 3, 1)
-        out = cpu_kernels().winograd(maps, self._winograd, self._bias, self._relu)
-        return out.permute(0, 3, 1, 2)
+        return self._winograd(x.to(dtype).permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
 
 
 class PackedLinear(nn.Module):
@@ -159,15 +140,3 @@ class PackedLinear(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         out = self._products(x.flatten(0, -2)).view(*x.shape[:-1], self._parts, -1)
         return out[..., 0, :] if self._parts == 1 else out.sum(-2)
-
-
-class PackedExcite(nn.Module):
-    """Squeeze-and-excitation, with a ReLU between its two layers and a hard sigmoid after."""
-
-    def __init__(self, reduce: nn.Conv2d, expand: nn.Conv2d, dtype: torch.dtype) -> None:
-        super().__init__()
-        first, second = (layer.weight.flatten(1).to(dtype) for layer in (reduce, expand))
-        self._excite = cpu_kernels().exciter(first, reduce.bias, second, expand.bias)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return self._excite(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
