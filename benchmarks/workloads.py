@@ -275,7 +275,7 @@ class Epoch(Folder):
             with Image.open(path) as image:
                 boxes = OBJECTS * np.float32(image.size * 2)
                 samples.append(Sample(path, *image.size, boxes, LABELS, LABELS < 0, path.stem))
-        tuning = {"canvas_multiple": 64} if self.network.device == "cuda" else {"workers": 1}
+        tuning = {"canvas_multiple": 64} if self.network.device == "cuda" else {"ahead": False}
         batches = Batches(samples, None, learner.model.config, recipe, **tuning)
 
         def work():

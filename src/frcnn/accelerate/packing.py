@@ -45,7 +45,7 @@ def _pack_children(parent: Any, path: tuple[str, ...], dtype: torch.dtype, has_a
             module = PackedConv(
                 module, module.weight, module.bias, module.activation, dtype, may_round=may_round
             )
-        elif isinstance(module, SparseLinear) and is_exact:
+        elif isinstance(module, SparseLinear) and module.by_input and is_exact:
             continue
         elif isinstance(module, nn.Linear) and "heads" in path:
             module = cpu_layers().Dense(module) if is_exact else PackedLinear(module, dtype)

@@ -1,22 +1,23 @@
 """A matrix product that skips the zeros of its left side, [M, K] × [K, N].
 
-Nine in ten of the values that VGG-16 pools are zero, and fc6 is most of its head's work.
 K is cut into blocks, each of whose rows lists its other values and their places.
 """
 
 import numpy as np
 from numba import prange
 
-from frcnn.jit import jit, kernel
+from frcnn.jit import kernel
 from frcnn.kernels.bfloat16 import copy
+from frcnn.kernels.simd import LANES, ROW, read, registers, write
 
-BLOCK = 256  # a square of the right side with this side stays in the cache
-_ROWS = 1024
+BLOCK = 128  # that many rows of a strip of the right side stay in the cache
+_STRIPS, _STRIP = 3, ROW * LANES
+_ROWS, _COLUMNS = 1024, _STRIPS * _STRIP
 
 
 @kernel()
 def gather(left: np.ndarray, values: np.ndarray, places: np.ndarray, counts: np.ndarray) -> None:
-    """Fill `values` and `places` [blocks, M, BLOCK], and their `counts`, in multiples of four."""
+    """Fill `values` and `places` [blocks, M, BLOCK], and their `counts`."""
     for row in prange(len(left)):
         for block in range(len(counts)):
             part = left[row, block * BLOCK : (block + 1) * BLOCK]
@@ -26,40 +27,34 @@ def gather(left: np.ndarray, values: np.ndarray, places: np.ndarray, counts: np.
                 count += np.uint64(part[place] != 0)
             for i in range(count):
                 own[i] = part[where[i]]
-            while count % np.uint64(4):
-                own[count], where[count] = 0, 0
-                count += np.uint64(1)
             counts[block, row] = count
 
 
-@jit(fastmath={"contract"}, inline="always")
-def _add_rows(
-    values: np.ndarray, places: np.ndarray, count: int, square: np.ndarray, total: np.ndarray
-) -> None:
-    for i in range(0, count, 4):
-        a, b, c, d = values[i], values[i + 1], values[i + 2], values[i + 3]
-        p, q, r, s = places[i], places[i + 1], places[i + 2], places[i + 3]
-        for n in range(len(total)):
-            total[n] = (
-                total[n] + a * square[p, n] + b * square[q, n] + c * square[r, n] + d * square[s, n]
-            )
-
-
-@kernel(fastmath={"contract"})
+@kernel()
 def multiply(
     values: np.ndarray, places: np.ndarray, counts: np.ndarray, right: np.ndarray, out: np.ndarray
 ) -> None:
     """Fill `out`. Each task owns a part of it, so results repeat exactly."""
-    across, down = -(-out.shape[1] // BLOCK), -(-len(out) // _ROWS)
+    across, down = -(-out.shape[1] // _COLUMNS), -(-len(out) // _ROWS)
     for task in prange(across * down):
-        top, first = np.int64(task) // across * _ROWS, np.int64(task) % across * BLOCK
-        height, width = min(_ROWS, len(out) - top), min(BLOCK, out.shape[1] - first)
-        square, totals = np.empty((BLOCK, width), np.float32), np.zeros((height, width), np.float32)
+        top, first = np.int64(task) // across * _ROWS, np.int64(task) % across * _COLUMNS
+        height, width = min(_ROWS, len(out) - top), min(_COLUMNS, out.shape[1] - first)
+        strips = np.zeros((_STRIPS, BLOCK, _STRIP), np.float32)
+        totals = np.zeros((height, _COLUMNS), np.float32)
         for block in range(len(counts)):
             for k in range(min(BLOCK, len(right) - block * BLOCK)):
-                copy(right[block * BLOCK + k, first : first + width], square[k])
-            for row in range(height):
-                at = block, top + row
-                _add_rows(values[at], places[at], counts[at], square, totals[row])
+                source = right[block * BLOCK + k, first : first + width]
+                for s in range(_STRIPS):
+                    copy(source[s * _STRIP : (s + 1) * _STRIP], strips[s, k])
+            for s, row in np.ndindex(-(-width // _STRIP), height):
+                sums = registers(0)
+                for n in range(ROW):
+                    sums[n] = read(totals, (row, s * _STRIP + n * LANES))
+                for i in range(counts[block, top + row]):
+                    value, place = values[block, top + row, i], places[block, top + row, i]
+                    for n in range(ROW):
+                        sums[n] += value * read(strips, (s, place, n * LANES))
+                for n in range(ROW):
+                    write(totals, (row, s * _STRIP + n * LANES), sums[n])
         for row in range(height):
-            copy(totals[row], out[top + row, first : first + width])
+            copy(totals[row, :width], out[top + row, first : first + width])

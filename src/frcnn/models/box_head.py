@@ -36,7 +36,7 @@ class BoxHead(nn.Module):
         ranks = config.ranks or [0] * len(shapes)
         # Max pooling serves the papers' networks, whose maps come straight from a ReLU.
         self.hidden = nn.ModuleList(
-            _hidden_layer(*shape, rank, sparse=number == 0 and config.pooling == "max")
+            _hidden_layer(*shape, rank, by_input=number == 0 and config.pooling == "max")
             for number, (shape, rank) in enumerate(zip(shapes, ranks, strict=True))
         )
         self.score = nn.Linear(config.widths[-1], 1 + classes)
@@ -100,12 +100,10 @@ class AgnosticHead(BoxHead):
         return logits, self._regress(x).expand(-1, -1, kinds.shape[2], -1)
 
 
-def _hidden_layer(inputs: int, outputs: int, rank: int, *, sparse: bool) -> nn.Module:
+def _hidden_layer(inputs: int, outputs: int, rank: int, *, by_input: bool) -> nn.Module:
     """With a `rank`, it is two thin layers with nothing between them."""
-    first = SparseLinear if sparse else nn.Linear
-    if rank:
-        return nn.Sequential(first(inputs, rank, bias=False), nn.Linear(rank, outputs))
-    return first(inputs, outputs)
+    first = SparseLinear(inputs, rank or outputs, bias=not rank, by_input=by_input)
+    return nn.Sequential(first, nn.Linear(rank, outputs)) if rank else first
 
 
 def channels_last_columns(weight: Tensor, channels: int) -> Tensor:

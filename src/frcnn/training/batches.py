@@ -3,6 +3,8 @@
 import math
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import batched
 
 import numpy as np
 import torch
@@ -19,6 +21,7 @@ from frcnn.training.augment import View, augment, resample
 # The zoom and the mirroring of each fixed view, the most useful first.
 _VIEWS = (1.0, False), (1.0, True), (0.8, False), (1.25, True)
 _HINT_STRIDE = 16
+_IN_A_TURN = 8  # batches
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,8 @@ class Batches:
     """Canvases grow in steps of this, which bounds the number of shapes."""
     rank: int = 0
     ranks: int = 1
-    workers: int = 0
+    ahead: bool = True
+    """Build batches while the network runs. On a CPU, that would hold up all of its threads."""
 
     def __len__(self) -> int:
         return len(self.plan(0))
@@ -57,7 +61,10 @@ class Batches:
     def epoch(self, epoch: int, start: int = 0) -> Generator[tuple[list[int], Batch], None, None]:
         """The batches from number `start` on, each with the indices of its samples."""
         plan = self.plan(epoch)[start:]
-        return map_ahead(lambda indices: (indices, self.build(indices, epoch)), plan, self.workers)
+        build = partial(map_ahead, lambda indices: (indices, self.build(indices, epoch)))
+        if self.ahead:
+            return build(plan)
+        return (batch for turn in batched(plan, _IN_A_TURN) for batch in list(build(turn)))
 
     def build(self, indices: Sequence[int], epoch: int) -> Batch:
         """Fresh views for a backbone that trains, and the recipe's fixed ones for a frozen one."""

@@ -168,7 +168,7 @@ class Trainer:
             canvas_multiple=64 if self.device.type == "cuda" else 32,  # a GPU wants few shapes
             rank=rank(),
             ranks=ranks(),
-            workers=int(self.device.type == "cpu"),  # and a CPU no loader threads in its way
+            ahead=self.device.type != "cpu",
         )
         if checkpoint:
             model = checkpoint.model
