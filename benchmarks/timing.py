@@ -27,6 +27,8 @@ def workplace(kept):
 
 
 def seconds(work):
+    if isinstance(work, Worker):
+        time.sleep(0.02)  # the other worker's threads spin for some milliseconds after its turn
     began = time.perf_counter()
     work()
     if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
