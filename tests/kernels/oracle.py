@@ -5,6 +5,8 @@ import torchvision
 from scenes import random_boxes
 from torch.nn import functional as F
 
+from frcnn.ops.matcher import _RESULTS
+
 
 def check_nms(kernels, seed, count, threshold, limit, device="cpu"):
     generator = torch.Generator().manual_seed(seed)
@@ -66,7 +68,7 @@ def check_overlaps(kernels, seed, count, objects, device="cpu"):
     )
     areas = torch.stack([torchvision.ops.box_area(own) for own in candidates])
     given = candidates, areas, usable, boxes, ~kept, valid
-    results = kernels.overlaps(*(tensor.to(device) for tensor in given))
+    results = kernels.overlaps(_RESULTS, *(tensor.to(device) for tensor in given))
     for b, (best, index, covered, chosen) in enumerate(zip(*results, strict=True)):
         iou = torchvision.ops.box_iou(boxes[b], candidates[b]) * usable[b]
         shared = iou * (torchvision.ops.box_area(boxes[b])[:, None] + areas[b]) / (1 + iou)

@@ -87,7 +87,7 @@ def _no_gpu(name: str | None) -> Outcome:
 def _triton(device: torch.device) -> Outcome:
     _require(TRITON)
     if not has_gpu_kernels(device):
-        raise Absent("not installed, so NMS and pooling run on the CPU")
+        raise Absent("not installed, so NMS, pooling and matching run on the CPU")
     return "it ran NMS and pooling above", None
 
 

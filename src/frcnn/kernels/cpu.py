@@ -1,6 +1,7 @@
 """The Numba kernels, on tensors. A device with no kernels of its own borrows these."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -43,8 +44,13 @@ def unpool(
     return [torch.from_numpy(gradient).to(maps[0]) for gradient in gradients]
 
 
-def overlaps(candidates: Tensor, areas: Tensor, usable: Tensor, *objects: Tensor) -> list[Tensor]:
-    kinds = torch.float32, torch.int64, torch.float32, torch.bool
+def overlaps(
+    kinds: Sequence[torch.dtype],
+    candidates: Tensor,
+    areas: Tensor,
+    usable: Tensor,
+    *objects: Tensor,
+) -> list[Tensor]:
     results = [torch.zeros(usable.shape, dtype=kind) for kind in kinds]
     given = candidates.mT, areas, usable.float(), *objects
     launch(cpu_overlaps.overlaps, *map(as_array, (*given, *results)))

@@ -1,5 +1,7 @@
 """The Triton kernels, on tensors. Nothing here waits for the device."""
 
+from collections.abc import Sequence
+
 import torch
 import triton
 from torch import Tensor
@@ -28,9 +30,8 @@ def nms(boxes: Tensor, scores: Tensor, threshold: float, limit: int) -> Tensor:
     return order.gather(1, kept.clamp(min=0).long()).where(kept >= 0, -1)
 
 
-def overlaps(*given: Tensor) -> list[Tensor]:
+def overlaps(kinds: Sequence[torch.dtype], *given: Tensor) -> list[Tensor]:
     _, areas, usable, _, _, valid = given = tuple(tensor.contiguous() for tensor in given)
-    kinds = torch.float32, torch.int64, torch.float32, torch.bool
     results = [torch.empty_like(usable, dtype=kind) for kind in kinds]
     highest = areas.new_zeros(valid.shape)
     with torch.cuda.device_of(areas):

@@ -10,15 +10,16 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, models, overload, register_model
 
 from frcnn.jit import jit
 
 LANES = 16
-ROW = 8 if binding.get_host_cpu_features().get("avx512f") else 6
+ROW = 8 if "+avx512f" in get_host_cpu_features() else 6
 """Enough sums to keep the multipliers busy. Without AVX-512, more would not fit in registers."""
 
 _FLOATS, _BITS = (ir.VectorType(kind, LANES) for kind in (ir.FloatType(), ir.IntType(32)))

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from frcnn.fallback import Accelerator
 
-TRITON = Accelerator("Triton", "NMS and pooling run on the CPU")
+TRITON = Accelerator("Triton", "NMS, pooling and matching run on the CPU")
 
 
 @cache

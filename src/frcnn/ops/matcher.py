@@ -12,6 +12,8 @@ from frcnn.ops.boxes import area
 from frcnn.ops.dispatch import operator, with_kernels
 from frcnn.padded import Targets
 
+_RESULTS = torch.float32, torch.int64, torch.float32, torch.bool
+
 
 class Matches(NamedTuple):
     best: Tensor  # [B, N], the index of each candidate's best object
@@ -54,12 +56,11 @@ def overlaps(
     Then its area on an ignored region, and whether it is some object's best candidate.
     """
     given = candidates, areas, usable, boxes, ignore, valid
-    return with_kernels(usable.device, lambda kernels: kernels.overlaps(*given))
+    return with_kernels(usable.device, lambda kernels: kernels.overlaps(_RESULTS, *given))
 
 
 @torch.library.register_fake("frcnn::overlaps")
 def _(
     candidates: Tensor, areas: Tensor, usable: Tensor, boxes: Tensor, ignore: Tensor, valid: Tensor
 ) -> list[Tensor]:
-    kinds = torch.float32, torch.int64, torch.float32, torch.bool
-    return [usable.new_empty(usable.shape, dtype=kind) for kind in kinds]
+    return [usable.new_empty(usable.shape, dtype=kind) for kind in _RESULTS]
