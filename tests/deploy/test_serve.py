@@ -4,11 +4,15 @@ import io
 import json
 import shutil
 import socket
+import subprocess
+import sys
 import threading
 import time
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from subprocess import PIPE
+from urllib.request import urlopen
 
 import numpy as np
 import pytest
@@ -213,3 +217,15 @@ def test_concurrent_clients_each_get_their_own_answer(port, starter, monkeypatch
             assert [item["score"] for item in answer["detections"]] == pytest.approx(
                 expected.scores, abs=1e-3
             )
+
+
+def test_the_command_serves_a_torch_model_until_sigterm_and_then_ends_quietly():
+    command = [sys.executable, "-m", "frcnn", "serve", "--port", "0"]
+    with subprocess.Popen(command, stdout=PIPE, stderr=PIPE, text=True) as server:
+        try:
+            address = server.stdout.readline().split()[-1]
+            with urlopen(f"{address}/detect", EXAMPLE.read_bytes(), timeout=120) as answer:
+                assert b"person" in answer.read()
+        finally:
+            server.terminate()
+        assert server.communicate(timeout=60)[1] == "" and server.returncode == 143

@@ -1,16 +1,14 @@
 """Find, count and track objects in images, folders, videos or a camera."""
 
-import signal
 import sys
-import threading
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from frcnn.cli import options
 from frcnn.cli.printing import print_json
+from frcnn.cli.signals import stopping_cleanly
 from frcnn.errors import FrcnnError, SettingsError
 
 if TYPE_CHECKING:
@@ -74,7 +72,7 @@ def run(arguments: Namespace) -> int:
     places, captions = Places(out, sources), not arguments.no_captions
     totals = {}
     with (
-        _stopping_cleanly(),
+        stopping_cleanly(),
         saving(
             places, kinds, detector, counted=classes, tracked=tracked, captions=captions
         ) as save,
@@ -122,19 +120,6 @@ def _kinds(arguments: Namespace, sources: list[Path]) -> set[str]:
     if videos and kinds:
         kinds |= {"jsonl", "crossings"} if arguments.line else {"jsonl"}
     return kinds
-
-
-@contextmanager
-def _stopping_cleanly() -> Iterator[None]:
-    """SIGTERM unwinds as Ctrl-C does, so that open files are finished."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, before)
 
 
 def _say(text: str) -> None:

@@ -3,6 +3,7 @@
 from argparse import ArgumentParser, Namespace
 
 from frcnn.cli import options
+from frcnn.cli.signals import stopping_cleanly
 from frcnn.errors import SettingsError, needs_extra
 
 
@@ -44,4 +45,5 @@ def run(arguments: Namespace) -> None:
     print(
         f"Serving on http://{f'[{host}]' if six else host}:{listener.getsockname()[1]}", flush=True
     )
-    uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])
+    with stopping_cleanly():
+        uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])
