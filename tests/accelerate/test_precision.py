@@ -8,6 +8,7 @@ import frcnn
 from frcnn.accelerate import precision
 from frcnn.accelerate.packing import packed
 from frcnn.inference.engines.torch_engine import TorchEngine
+from frcnn.kernels import cpu_launch
 from frcnn.kernels.cpu_layers import LightBlock
 from frcnn.media.image import EXAMPLE
 from frcnn.models.rewire import Bottleneck
@@ -48,11 +49,20 @@ def test_the_starter_in_bfloat16_finds_the_same_float32_boxes(starter, monkeypat
     detector = frcnn.Detector(TorchEngine(starter.model, CPU, precision="bfloat16"))
     found = detector(EXAMPLE)
     assert detector.engine.precision == "bfloat16" and not ONEDNN.failure
-    assert any(isinstance(m, LightBlock) for m in detector.engine._network.layers.modules())
     assert found.boxes.dtype == found.scores.dtype == np.float32
     assert not np.array_equal(found.scores, expected.scores)
     np.testing.assert_allclose(found.boxes, expected.boxes, atol=4)
     np.testing.assert_allclose(found.scores, expected.scores, atol=0.02)
+
+
+@pytest.mark.parametrize("is_cheap", [False, True])
+def test_the_starter_finds_the_same_with_and_without_light_layers(starter, is_cheap, monkeypatch):
+    with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
+        expected = frcnn.Detector(TorchEngine(starter.model, CPU, precision="float32"))(EXAMPLE)
+    monkeypatch.setattr(cpu_launch, "is_cheap_to_launch", lambda: is_cheap)
+    engine = TorchEngine(starter.model, CPU, precision="float32")
+    np.testing.assert_allclose(frcnn.Detector(engine)(EXAMPLE).boxes, expected.boxes, atol=0.01)
+    assert any(isinstance(m, LightBlock) for m in engine._network.layers.modules()) == is_cheap
 
 
 @pytest.mark.parametrize(("name", "gap"), [("float32", 1e-4), ("bfloat16", 0.02)])

@@ -12,9 +12,10 @@ from torch import Tensor, nn
 
 from frcnn.accelerate.folding import folded
 from frcnn.accelerate.graphs import Function, Replayed, compiled
-from frcnn.accelerate.packing import OUTPUT_LAYERS, packed
+from frcnn.accelerate.packing import packed
 from frcnn.accelerate.precision import autocast
 from frcnn.config import Config, Precision
+from frcnn.models.box_head import OUTPUT_LAYERS
 from frcnn.models.rcnn import RCNN
 from frcnn.padded import PaddedBoxes
 

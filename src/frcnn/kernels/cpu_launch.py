@@ -1,5 +1,6 @@
 """Handing tensors to Numba kernels."""
 
+import sys
 import threading
 from collections.abc import Sequence
 from typing import Any
@@ -21,10 +22,23 @@ def launch(kernel: Kernel, *arguments: Any) -> None:
         kernel.serial(*arguments)
         return
     with _POOL:
-        numba.set_num_threads(min(count, numba.config.NUMBA_NUM_THREADS))
-        if torch.get_num_threads() != count:  # starting Numba's pool resets OpenMP's count
-            torch.set_num_threads(count)
+        _use_threads(count)
         kernel.parallel(*arguments)
+
+
+def is_cheap_to_launch() -> bool:
+    """Whether Numba runs on torch's own threads. Others must wait for those to stop spinning."""
+    if (count := torch.get_num_threads()) == 1:
+        return True
+    with _POOL:
+        _use_threads(count)
+    return sys.platform == "linux" and numba.threading_layer() == "omp"
+
+
+def _use_threads(count: int) -> None:
+    numba.set_num_threads(min(count, numba.config.NUMBA_NUM_THREADS))
+    if torch.get_num_threads() != count:  # starting Numba's pool resets OpenMP's count
+        torch.set_num_threads(count)
 
 
 def as_array(tensor: Tensor) -> np.ndarray:

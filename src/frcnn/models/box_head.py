@@ -11,6 +11,9 @@ from frcnn.config import HeadConfig
 from frcnn.models.conv import Conv
 from frcnn.ops.sparse import SparseLinear
 
+OUTPUT_LAYERS = "score", "offset", "salience", "classify"
+"""The names of the last layers, in the RPN too."""
+
 
 class BoxHead(nn.Module):
     offset_mean: Tensor
