@@ -3,7 +3,6 @@
 import math
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from itertools import batched
 
 import numpy as np
@@ -61,10 +60,9 @@ class Batches:
     def epoch(self, epoch: int, start: int = 0) -> Generator[tuple[list[int], Batch], None, None]:
         """The batches from number `start` on, each with the indices of its samples."""
         plan = self.plan(epoch)[start:]
-        build = partial(map_ahead, lambda indices: (indices, self.build(indices, epoch)))
-        if self.ahead:
-            return build(plan)
-        return (batch for turn in batched(plan, _IN_A_TURN) for batch in list(build(turn)))
+        for turn in [plan] if self.ahead else batched(plan, _IN_A_TURN):
+            built = map_ahead(lambda indices: (indices, self.build(indices, epoch)), turn)
+            yield from built if self.ahead else list(built)
 
     def build(self, indices: Sequence[int], epoch: int) -> Batch:
         """Fresh views for a backbone that trains, and the recipe's fixed ones for a frozen one."""
