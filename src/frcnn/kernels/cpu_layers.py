@@ -15,7 +15,7 @@ from frcnn.kernels.simd import LANES
 
 _NOTHING = np.empty((0, 0), np.float32)
 _LONGEST_SUM = 1792  # longer ones go in parts, which stay in the cache
-_OWN_TILES, _SHARED_TILES = 24, 384  # at a time, for one thread and for all
+_OWN_TILES, _SHARED_TILES = 48, 384  # at a time, for one thread and for all
 
 
 def _empty(*shape: int) -> np.ndarray:
@@ -130,7 +130,7 @@ class Winograd:
         total = batch * math.ceil(height / 4) * math.ceil(width / 4)
         source, finish = as_array(maps), (*self._finish, as_array(out))
         # With few tiles, threads do better to share out the weights.
-        if not self._products and total > threads * _OWN_TILES * 2:
+        if not self._products and total > threads * _OWN_TILES:
             rooms = (_empty(threads, 36, _OWN_TILES, n) for n in (channels, self._outputs))
             scratch = (room.swapaxes(1, 2) for room in rooms)  # each product's rows lie together
             launch(cpu_winograd.convolve, source, total, self._panels, *scratch, *finish)
