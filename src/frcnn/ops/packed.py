@@ -13,7 +13,7 @@ ONEDNN = Accelerator("Packing weights for oneDNN", "torch's plain layers run")
 
 # bfloat16 multiplies twice as fast, so only wider layers repay the transforms.
 _WINOGRAD_MIN_CHANNELS = {torch.float32: 64, torch.bfloat16: 256}
-_WINOGRAD_MIN_CELLS = {torch.float32: 100, torch.bfloat16: 400}
+_WINOGRAD_MIN_CELLS = 400
 _LONGEST_SUM = 2048
 
 
@@ -117,10 +117,9 @@ class PackedConv(nn.Module):
 
     def forward(self, x: Tensor, onto: Tensor | None = None) -> Tensor:
         """A shortcut `onto` comes only to a 1×1 layer with a ReLU."""
-        dtype = self.direct.dtype
-        if not self._suits_winograd or x.numel() < _WINOGRAD_MIN_CELLS[dtype] * x.shape[1]:
+        if not self._suits_winograd or x.numel() < _WINOGRAD_MIN_CELLS * x.shape[1]:
             return self.direct(x, onto)
-        return self._winograd(x.to(dtype).permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+        return self._winograd(x.to(self.direct.dtype).permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
 
 
 class PackedLinear(nn.Module):
